@@ -1,0 +1,1 @@
+"""A self-contained Arkret v1 Station."""
