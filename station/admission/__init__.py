@@ -1,0 +1,1 @@
+"""Who gets the Station's attention, and when: slots, buckets and caps. Knows nothing of Realms."""
