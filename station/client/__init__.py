@@ -1,0 +1,20 @@
+"""The Python client. Whatever it returns as committed, it has verified."""
+
+from station.client.client import Client
+from station.client.errors import Unreachable, Unverified, WrongStation
+from station.client.realm import Realm
+from station.client.results import Entry, Receipt, Row, Snapshot
+from station.client.scope import Scope
+
+__all__ = [
+    "Client",
+    "Entry",
+    "Realm",
+    "Receipt",
+    "Row",
+    "Scope",
+    "Snapshot",
+    "Unreachable",
+    "Unverified",
+    "WrongStation",
+]

@@ -1,0 +1,197 @@
+"""The client: one key at one Station."""
+
+from __future__ import annotations
+
+import os
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from station.client.connection import Connection
+from station.client.errors import verifying
+from station.client.pacing import Pacer
+from station.client.realm import Realm
+from station.client.scope import EVENTS
+from station.client.values import clean, given
+from station.client.verifier import Verifier
+from station.registry import Limits, defaults
+from station.wire import schema
+from station.wire.bundle import first_governor
+from station.wire.canonical import Json
+from station.wire.event import GENESIS, Event, sign_event
+from station.wire.ids import b64, uuid7
+from station.wire.keys import Key
+from station.wire.refusal import Code, Refusal, too_large
+from station.wire.times import timestamp
+
+ALL_HISTORY = "all_history_for_current_members"
+_DEFAULTS = defaults()
+_GENESIS_SALT_BYTES = 32
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Client:
+    """Use it as `async with Client(url, key) as client`.
+
+    `station_id` pins the Station; without it the first one to answer is pinned. `retries=0`
+    turns every retry off. `clock` gives the time that Events carry, in milliseconds.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        key: Key,
+        *,
+        station_id: str | None = None,
+        retries: int | None = None,
+        timeout: float | None = None,
+        tls: ssl.SSLContext | None = None,
+        clock: Callable[[], int] = wall_clock,
+    ) -> None:
+        chosen = given(retries=retries, timeout=timeout)
+        options = msgspec.structs.replace(_DEFAULTS.client, **chosen)
+        self.connection = Connection(url, key, station_id, options, tls)
+        self.call = self.connection.call
+        self.request = self.connection.request
+        self.url = self.connection.url
+        self.key = key
+        self.clock = clock
+        self._stamped = 0
+        self._verifiers: dict[str, Verifier] = {}
+
+    def __repr__(self) -> str:
+        return f"<Client {self.key.did} at {self.url}>"
+
+    async def __aenter__(self) -> Self:
+        """Meet the Station. One that isn't there fails at once, and a busy one is waited for."""
+        pacer = Pacer(self.connection.options)
+        try:
+            while True:
+                try:
+                    await self.connection.describe()
+                    return self
+                except Refusal as refusal:
+                    await pacer.wait(refusal)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    @property
+    def station_id(self) -> str:
+        if self.connection.station_id is None:
+            raise RuntimeError("the client has not met its Station: use `async with Client(...)`")
+        return self.connection.station_id
+
+    @property
+    def limits(self) -> Limits:
+        """The limits in force at the Station."""
+        return self.connection.limits
+
+    @property
+    def actor(self) -> Json:
+        """This key's account at this Station. In a Realm that has moved, see `Realm.actor`."""
+        return schema.account(self.key.id, self.station_id)
+
+    def stamp(self) -> str:
+        """The time, never the same twice, so that doing a thing again makes another Event."""
+        self._stamped = max(self.clock(), self._stamped + 1)
+        return timestamp(self._stamped)
+
+    def sign(self, kind: str, scope: Json, payload: Mapping[str, Any], **members: Any) -> Event:
+        """Make an Event, with its text normalised. `members` go in its envelope."""
+        actor = members.pop("actor_id", None) or self.actor
+        created_at = members.pop("created_at", None) or self.stamp()
+        members = clean(members, "event")
+        event = sign_event(self.key, kind, scope, actor, clean(payload), created_at, **members)
+        if len(event.raw) > self.limits.event_bytes:
+            raise too_large("the Event", "event_bytes", self.limits.event_bytes)
+        return event
+
+    def verifier(self, realm_id: str) -> Verifier:
+        """The one Verifier that all of this client's handles on a Realm share."""
+        if realm_id not in self._verifiers:
+            schema.convert(realm_id, schema.RealmId, "realm_id")
+            self._verifiers[realm_id] = Verifier(self.connection, realm_id)
+        return self._verifiers[realm_id]
+
+    async def realm(self, realm_id: str) -> Realm:
+        """A handle on a Realm, whether or not this key has joined it."""
+        verifier = self.verifier(realm_id)
+        if not verifier.governors:
+            await verifier.refresh()
+        realm = Realm(self, verifier, self.actor)
+        if [governor.service_id for governor in verifier.governors] != [self.station_id]:
+            # A member goes on as the account that joined, which may name an earlier Station.
+            try:
+                if member := await realm.row("member_state", self.key.id):
+                    realm.actor = member.selector["actor_id"]
+            except Refusal as refusal:
+                if refusal.code is not Code.NOT_FOUND:
+                    raise
+        return realm
+
+    async def create_realm(
+        self,
+        title: str,
+        *,
+        summary: str | None = None,
+        join_rule: str = "invite",
+        history: str = ALL_HISTORY,
+        policy: Mapping[str, Any] | None = None,
+        settle_above_percent: int | None = _DEFAULTS.realms.settle_above_percent,
+        strand: bool = True,
+    ) -> Realm:
+        """Create a Realm that this key owns. `policy` adds to its policy bundle."""
+        genesis = {
+            "schema": "ak.schema.realm_genesis.v1",
+            "purpose": "collaboration",
+            "genesis_salt": b64(os.urandom(_GENESIS_SALT_BYTES)),
+            "trust_domain": "ak:trust_domain:station",
+            "security_class": "standard",
+            "governance_station_id": self.station_id,
+            "initial_join_rule": join_rule,
+            "initial_history_access": history,
+            "initial_discoverability": "invite_only",
+        }
+        create = self.sign(GENESIS, {"kind": "realm_genesis"}, {"object": genesis})
+        realm = Realm(self, self.verifier(create.realm_id), self.actor)
+        realm.verifier.governors = [first_governor(create)]
+        bundle = {"policy_revision": 1, "federation_policy": "restricted", **(policy or {})}
+        profile = given(schema="ak.schema.realm_profile.v1", title=title, summary=summary)
+        rest: dict[str, Json] = {
+            "ak.realm.profile": profile,
+            "ak.realm.policy_bundle": bundle,
+            "ak.realm.join_rule": {"value": join_rule},
+            "ak.realm.history_access": {"from": None, "to": history},
+            "ak.realm.discovery": {"value": {"discoverability": "invite_only"}},
+            "ak.member.state": {"member_id": realm.actor, "membership": "join"},
+        }
+        events = [create]
+        events += (realm.sign(kind, rest[kind], authorization_ref=create.id) for kind in rest)
+        unit = {
+            "unit_kind": "ordinary_realm_bootstrap",
+            "idempotency_key": uuid7(self.clock()),
+            "events": [{"event": event.json} for event in events],
+        }
+        answer = await self.call("POST", EVENTS, unit)
+        with verifying("the receipt"):
+            pairs = list(zip(events, answer["commits"], strict=True))
+        for event, commit in pairs:
+            await realm.verifier.receipt(event, {"status": answer.get("status"), "commit": commit})
+        if settle_above_percent is not None:
+            await realm.set_retention(settle_above_percent=settle_above_percent)
+        if strand:
+            await realm.default_strand()
+        return realm
