@@ -83,7 +83,7 @@ class Connection:
     async def describe(self) -> Json:
         """Ask who the Station is, and hold it to the pin."""
         with self._network():
-            description = await self._json(await self._send("GET", DESCRIBE))
+            description: Json = await self._json(await self._send("GET", DESCRIBE))
         with verifying("the Station's description"):
             found = keys.core_of(description["service_id"])
             known = msgspec.structs.asdict(self.limits)

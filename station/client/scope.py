@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import TYPE_CHECKING, Any
 
 from station.client import bulk, history
 from station.client.errors import Unverified, verifying
 from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row
 from station.client.values import clean, given, salt
+from station.client.verifier import Verifier
 from station.realm.history import PRUNE, SETTLE
 from station.wire import schema
 from station.wire.canonical import Json
@@ -18,6 +26,7 @@ from station.wire.ids import retype
 from station.wire.times import timestamp
 
 if TYPE_CHECKING:
+    from station.client.client import Client
     from station.client.realm import Realm
 
 EVENTS = "/_arkret/self/events"
@@ -38,9 +47,9 @@ class Scope:
     """A handle on one stream. `id` is that of the Realm, Circle or Sidecar."""
 
     def __init__(self, realm: Realm, scope_id: str) -> None:
-        self.realm = realm
-        self.client = realm.client
-        self.verifier = realm.verifier
+        self.realm: Realm = realm
+        self.client: Client = realm.client
+        self.verifier: Verifier = realm.verifier
         self.id = scope_id
         self.ref = schema.stream_ref(realm.verifier.realm_id, scope_id)
         self._strand: str | None = None
@@ -94,8 +103,12 @@ class Scope:
         self, contents: Iterable[Content] | AsyncIterable[Content], **options: Any
     ) -> AsyncGenerator[Receipt, None]:
         """Commit messages in order, yielding their receipts. It stops at the first refusal."""
-        events = (await self.compose(content, **options) async for content in bulk.each(contents))
-        return self.submit_many(events)
+
+        async def events() -> AsyncIterator[Event]:
+            async for content in bulk.each(contents):
+                yield await self.compose(content, **options)
+
+        return self.submit_many(events())
 
     async def compose(
         self,
