@@ -90,7 +90,7 @@ class Connection(web.RequestHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self.wire = None
+        self.wire, self._body = None, EMPTY_PAYLOAD
         self._listener.forget(self)
         if self._abandonable and self.task:
             self.task.cancel()

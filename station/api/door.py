@@ -118,8 +118,8 @@ class Door:
             except Exception as error:
                 if connection.wire is None and isinstance(error, OSError):
                     return web.Response()
-                answer = problem(refusal := self._refusal(call, error))
-                outcome = outcome_of(refusal.status)
+                answer = problem(self._refusal(call, error))
+                outcome = outcome_of(answer.status)
             finally:
                 call.release()
                 call.json = call.body = None
@@ -149,6 +149,8 @@ class Door:
         if refusal.retryable and refusal.retry_after_ms is None:
             refusal.retry_after_ms = overloaded(self.settings, "").retry_after_ms
         self.meter.remember(name, call.account, refusal)
+        # Its frames hold the body, in a cycle that would wait for the collector.
+        error.__traceback__ = error.__context__ = None
         return refusal
 
     async def _answer(self, call: Call) -> bytes | Reply | Stream | None:
@@ -173,7 +175,7 @@ class Door:
         return answer
 
     def _check_host(self, host: str, request: web.BaseRequest) -> None:
-        if not self.names.is_host(host, request.get_extra_info("sockname", ("",))[0]):
+        if not self.names.is_host(request):
             raise denied(
                 f"this Station does not go by {host[:200]!r}; if it should, its operator adds "
                 "the URL to public_urls under [server] in station.toml",
@@ -236,6 +238,7 @@ class Door:
             return await operation.handler(call)
         content = request.content
         data = content.read_nowait() if content.is_eof() else await bodies.read_start(content)
+        bodies.check_length(len(data))
         if len(data) <= bodies.small:
             if not call.try_admit():
                 await call.admit()

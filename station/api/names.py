@@ -40,9 +40,10 @@ class Names:
         self._public = {_split(url): url for url in public_urls}
         self.prefixes = {"", *(path for *_, path in self._public)}
 
-    def is_host(self, header: str, arrived_on: str) -> bool:
-        """Whether a Host header names this listener. A forwarded port may differ."""
-        _, host, _, path = _split(f"//{header}")
+    def is_host(self, request: web.BaseRequest) -> bool:
+        """Whether the Host header names this listener. A forwarded port may differ."""
+        _, host, _, path = _split(f"//{request.headers.get('Host', '')}")
+        arrived_on, *_ = request.get_extra_info("sockname", ("",))
         named = self._is_local(host, arrived_on) or any(host == url[1] for url in self._public)
         return named and not path
 
