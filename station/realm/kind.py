@@ -85,22 +85,29 @@ class Write(Struct, gc=False):
         when the stream is settled beyond that position. `new` promises that the key is free, as
         one made from this Event's ID is, and saves looking.
         """
-        event, commit = self.event, self.commit
-        json = {
-            "revision": {
-                "commit_id": commit["commit_id"],
-                "stream_position": commit["stream_position"],
-            },
-            "selector": {"kind": kind, **selector} if selector else {"kind": kind},
-            "source_stream_ref": stream_ref(event.realm_id, event.stream),
-            "value": value,
-        }
+        event = self.event
+        json = row_json(kind, selector, value, event.realm_id, event.stream, self.commit)
         if not new:
             self.state.remove(kind, key)
         self.state.insert(Row(kind, key, event.stream, self.audience, settles, dumps(json), json))
 
     def remove(self, kind: str, key: str = "") -> None:
         self.state.remove(kind, key)
+
+
+def row_json(
+    kind: str, selector: Json | None, value: Any, realm_id: str, stream_id: str, commit: Json
+) -> Json:
+    """A row as a snapshot carries it."""
+    return {
+        "revision": {
+            "commit_id": commit["commit_id"],
+            "stream_position": commit["stream_position"],
+        },
+        "selector": {"kind": kind, **selector} if selector else {"kind": kind},
+        "source_stream_ref": stream_ref(realm_id, stream_id),
+        "value": value,
+    }
 
 
 def anyone(attempt: Attempt, payload: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from station.wire.canonical import Json, loads
 from station.wire.event import Event
@@ -163,7 +164,7 @@ class Draft(State):
         stream = self.moved.get(stream_id)
         if stream is None:
             found = self.base.stream(stream_id)
-            stream = self.moved[stream_id] = found.__copy__() if found else Stream(stream_id)
+            stream = self.moved[stream_id] = replace(found) if found else Stream(stream_id)
         return stream
 
     def insert(self, row: Row) -> None:

@@ -1,0 +1,178 @@
+"""The one connection that writes: a batch of jobs in, one synced transaction out."""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from station.config import StartupError
+from station.registry import KIB, MIB, Settings
+from station.store import faults, schema
+from station.store.folder import KEY, Folder
+from station.store.log import Recent
+from station.store.realms import Standing
+from station.store.transaction import Landed, Transaction
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[Transaction], Any]
+
+_SAMPLE_SECONDS = 0.02  # How stale the measure of used storage may get while writes go on.
+
+
+class Durable(NamedTuple):
+    """What a transaction did, now that it is on disk."""
+
+    outcomes: list[Any]  # Each job's result, or the exception that it raised.
+    landed: list[Landed]
+    altered: set[str]
+    erased: bool
+
+
+class Writer:
+    """Every method runs on the connection's thread.
+
+    Checkpoints happen here too: some SQLite builds can corrupt a WAL that two connections reset.
+    """
+
+    def __init__(
+        self, db: sqlite3.Connection, folder: Folder, recent: Recent, settings: Settings
+    ) -> None:
+        self._db = db
+        self._folder = folder
+        self._settings = settings
+        self._wal = folder.database.with_name(folder.database.name + "-wal")
+        self._stale = False  # The Transaction's memory may differ from the disk.
+        self._sampled = 0.0
+        self.unscrubbed = False  # The WAL still holds erased content.
+        self.database_bytes = 0
+        self.other_bytes: Callable[[], int] = int  # What the folder holds outside the database.
+        self._prepare()
+        self.txn = Transaction(db, recent, settings)
+        if folder.high_water > self.txn.seq:
+            self._found_restored()
+
+    def _prepare(self) -> None:
+        db, folder, database = self._db, self._folder, self._settings.database
+        version = schema.version_of(db, folder.database)
+        if version:
+            (service_id,) = db.execute("SELECT service_id FROM station").fetchone()
+            if service_id != folder.key.id:
+                raise StartupError(
+                    f"{folder.path / KEY} is not the key of {service_id}, whose data this is",
+                    "put the Station's own key file back",
+                )
+        else:
+            db.execute(f"PRAGMA page_size = {schema.PAGE_BYTES}")
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        for pragma in (
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            "temp_store = MEMORY",  # So a full system temp folder can't stop a write.
+            "journal_mode = WAL",
+            f"cache_size = -{database.cache_mb * KIB}",
+            f"wal_autocheckpoint = {database.wal_mb * MIB // 2 // schema.PAGE_BYTES}",
+            f"journal_size_limit = {database.wal_mb * MIB}",
+        ):
+            db.execute(f"PRAGMA {pragma}").fetchall()
+        if db.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            raise StartupError(f"{folder.path} cannot hold a WAL", "use a folder on a local disk")
+        schema.migrate(db, version, folder.key.id)
+
+    def _found_restored(self) -> None:
+        log.warning(
+            "the database is older than the last Commit signed from this folder, so its Realms "
+            "are read-only until they catch up or the operator reopens them"
+        )
+        sql = "UPDATE realms SET standing = ? WHERE standing = ?"
+        self._db.execute(sql, (Standing.RESTORED, Standing.GOVERNING))
+        self._folder.mark(self.txn.seq)
+
+    def commit(self, jobs: Sequence[Job], now: int, event_ids: Sequence[str]) -> Durable:
+        """Run jobs in order in one transaction. A storage fault fails them all, and is raised.
+
+        A job that raises leaves no trace. If it had already written, the transaction starts
+        again without it, so a job must be safe to run twice, and should check before it writes.
+        """
+        txn = self.txn
+        failed: dict[int, Exception] = {}
+        while True:
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                if self._stale:
+                    txn.reload()
+                self._stale = True
+                txn.begin(now, event_ids)
+                outcomes = self._run(jobs, failed)
+                if outcomes is not None:
+                    txn.finish()
+                    self._db.execute("COMMIT")
+                    self._stale = False
+                    break
+            finally:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK")
+        if txn.seq > self._folder.high_water:
+            # The Commits are durable whatever happens here, and must be answered as such.
+            with suppress(OSError):
+                self._folder.mark(txn.seq)
+        self.unscrubbed |= txn.erased
+        if self.unscrubbed or txn.full or time.monotonic() > self._sampled + _SAMPLE_SECONDS:
+            self.tidy()
+        return Durable(outcomes, txn.landed, txn.altered, txn.erased)
+
+    def _run(self, jobs: Sequence[Job], failed: dict[int, Exception]) -> list[Any] | None:
+        txn = self.txn
+        outcomes: list[Any] = []
+        for index, job in enumerate(jobs):
+            writes = txn.writes
+            try:
+                outcomes.append(failed[index] if index in failed else job(txn))
+            except Exception as error:
+                if faults.is_fault(error):
+                    raise
+                if txn.writes != writes or isinstance(error, sqlite3.Error):
+                    failed[index] = error
+                    return None
+                outcomes.append(error)
+        return outcomes
+
+    def tidy(self, *, resting: bool = False) -> None:
+        """Between transactions: keep the WAL small, return free pages, measure what is used."""
+        try:
+            budget = self._settings.storage.max_storage_bytes - self.other_bytes()
+            wal, limit = self._wal_bytes(), self._settings.database.wal_mb * MIB
+            (pages,) = self._db.execute("PRAGMA page_count").fetchone()
+            tight = pages * schema.PAGE_BYTES + wal >= budget
+            if resting or tight or self.unscrubbed:
+                self._vacuum()
+            # Overlapping readers keep SQLite's own checkpoints from starting the WAL afresh.
+            if wal > limit or ((resting or tight or self.unscrubbed) and self._wal_bytes()):
+                busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                self.unscrubbed &= bool(busy)
+            (pages,) = self._db.execute("PRAGMA page_count").fetchone()
+            self.database_bytes = pages * schema.PAGE_BYTES + self._wal_bytes()
+            self.txn.full = self.database_bytes >= budget
+        except (sqlite3.Error, OSError) as error:
+            log.debug("could not tidy the database: %s", error)
+        self._sampled = time.monotonic()
+
+    @property
+    def free_pages(self) -> int:
+        return int(self._db.execute("PRAGMA freelist_count").fetchone()[0])
+
+    def _vacuum(self) -> None:
+        if self.free_pages:
+            pages = self._settings.database.wal_mb * MIB // 4 // schema.PAGE_BYTES
+            self._db.executescript(f"PRAGMA incremental_vacuum({pages})")
+
+    def _wal_bytes(self) -> int:
+        try:
+            return self._wal.stat().st_size
+        except FileNotFoundError:
+            return 0
