@@ -41,6 +41,8 @@ class Limits(Table, frozen=True):
     path_query_bytes: Positive
     semantic_refs: Positive
     events_per_submit: Positive
+    pipeline_events: Positive
+    row_keys: Positive
     scan_page_commits: Positive
     nesting_depth: Positive
     event_depth: Positive
@@ -67,6 +69,11 @@ class Limits(Table, frozen=True):
     message_attachments: Positive
     inline_text_bytes: Positive
     record_bytes: Positive
+    long_text_preview_bytes: Positive
+    patch_paths: Positive
+    reaction_bytes: Positive
+    view_page_default: Positive
+    view_terms: Positive
     presign_max_age_seconds: Positive
     keypackage_claim_batch: Positive
     welcomes_per_submission: Positive
@@ -146,6 +153,7 @@ class Performance(Table, frozen=True):
     message_timeout_sec: Seconds
     small_body_kb: Positive
     body_budget_mb: Size
+    spool_mb: Size
     worker_threads: Positive
     push_timeout: Seconds
 
@@ -159,6 +167,7 @@ class Rate(Table, frozen=True):
 
 class RateLimiting(Table, frozen=True):
     window: Seconds
+    max_tracked_peers: Positive
     protocols: dict[str, dict[str, Rate]]  # By family, then kind; only those configured.
 
 
@@ -168,6 +177,7 @@ class Storage(Table, frozen=True):
     max_mailboxes_per_owner: Positive
     max_mailboxes: Positive
     retention_days: Annotated[float, Meta(gt=0, le=36500)]
+    retry_after: Seconds
     sweep_interval: Seconds
     max_blob_mb: Size
     blob_quota_mb: Size
@@ -193,8 +203,10 @@ class Sessions(Table, frozen=True):
 
 class Ops(Table, frozen=True):
     listen: str
+    max_connections: Positive
     check_timeout: Seconds
     recent_refusals: Count
+    log_summary_interval: Seconds
     drain_delay: Delay
     shutdown_timeout: Delay
 

@@ -123,7 +123,9 @@ class Log:
 
     def after(self, realm: int, seq: int, count: int) -> Iterator[tuple[int, Entry]]:
         """Up to `count` of a Realm's entries that follow `seq`, each with its own number."""
-        sql = "SELECT seq, stream, position FROM {} WHERE realm = ? AND seq > ? ORDER BY seq LIMIT ?"
+        sql = (
+            "SELECT seq, stream, position FROM {} WHERE realm = ? AND seq > ? ORDER BY seq LIMIT ?"
+        )
         places = self.query(sql.format("log"), (realm, seq, count)).fetchall()
         if len(places) < count:
             places += self.query(sql.format("journal"), (realm, seq, count - len(places)))

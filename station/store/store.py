@@ -55,7 +55,9 @@ class Store:
                     if faults.is_damage(error)
                     else "check the folder's permissions and free space"
                 )
-                raise StartupError(f"cannot open {store.folder.database}: {error}", remedy) from None
+                raise StartupError(
+                    f"cannot open {store.folder.database}: {error}", remedy
+                ) from None
             raise
         return store
 

@@ -292,7 +292,13 @@ class Transaction(Tables):
             self.db.execute("DELETE FROM rows WHERE realm = ? AND kind = ? AND key = ?", name)
         else:
             row.data = compact(row.data)
-            self._rows[name] = (*name, realm.number(row.stream), row.audience, row.settles, row.data)
+            self._rows[name] = (
+                *name,
+                realm.number(row.stream),
+                row.audience,
+                row.settles,
+                row.data,
+            )
         if kind != MESSAGE:
             realm.keep_row(kind, key, row)
 

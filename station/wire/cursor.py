@@ -43,7 +43,7 @@ class Cursors:
             raise too_large("the cursor", "cursor_bytes", limits.cursor_bytes)
         try:
             content = self._box.decrypt(sealed, dumps(binding))
-        except CryptoError:
+        except (CryptoError, ValueError):  # PyNaCl raises the latter for one shorter than a tag.
             detail = "the cursor was not made by this Station for this caller and request"
             raise Refusal(Code.CURSOR_INTEGRITY_INVALID, detail) from None
         expires_at, place = cbor.loads(
