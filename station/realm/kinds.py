@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from station.realm import history, snapshot
+from station.realm import (
+    approvals,
+    circles,
+    founding,
+    grants,
+    history,
+    invites,
+    membership,
+    ownership,
+    policies,
+    sidecars,
+    snapshot,
+)
 from station.realm.kind import Kind, Write
 from station.realm.state import Draft
 from station.wire import schema
@@ -12,7 +24,17 @@ from station.wire.canonical import Json
 from station.wire.event import Event
 from station.wire.refusal import Code, Refusal, violation
 
-_DOMAINS = (history,)
+_DOMAINS = (
+    founding,
+    policies,
+    ownership,
+    membership,
+    invites,
+    grants,
+    circles,
+    sidecars,
+    history,
+)
 
 KINDS: dict[str, Kind[Any]] = {kind.name: kind for domain in _DOMAINS for kind in domain.KINDS}
 
@@ -49,6 +71,8 @@ def apply(draft: Draft, event: Event, payload: Any, commit: Json, annex: Json | 
         kind.apply(write, payload)
     elif kind.apply_stub:
         kind.apply_stub(write)
+    if annex:
+        approvals.spend(write, annex)
     snapshot.reframe(draft)
     return write
 
