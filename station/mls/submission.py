@@ -66,8 +66,8 @@ class Epoch(NamedTuple):
     number: int
     state: bytes  # The encoded Group.
     newcomers: Sequence[Newcomer]
-    # What the reducer needs and could not work out from the Event alone: `public_tree_ref`, and
-    # the principals that gained a leaf (`added`) or lost their last one (`removed`).
+    # What a replay could not work out from the Event alone, such as the principals that gained a
+    # leaf (`added`) or lost their last one (`removed`).
     annex: Json
 
 
@@ -123,16 +123,15 @@ def _epoch(
     if len(tree) > limits.mls_tree_bytes:
         raise too_large("the ratchet tree", "mls_tree_bytes", limits.mls_tree_bytes)
     after = _principals(group)
+    state = group.encoded
     annex = {
-        "public_tree_ref": tree_ref(tree),
+        "epoch": group.context.epoch,
+        "state_digest": digest(state),
+        "public_tree_ref": f"ak:blob:{digest(tree)}",
         "added": sorted((after - before).union(each.endpoint.principal for each in newcomers)),
         "removed": sorted(before - after),
     }
-    return Epoch(group.context.epoch, group.encoded, newcomers, annex)
-
-
-def tree_ref(tree: bytes) -> str:
-    return f"ak:blob:{digest(tree)}"
+    return Epoch(group.context.epoch, state, newcomers, annex)
 
 
 def _match_welcomes(
