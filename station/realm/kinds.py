@@ -13,10 +13,17 @@ from station.realm import (
     history,
     invites,
     membership,
+    messages,
+    morphs,
     ownership,
     policies,
+    reactions,
+    relations,
     sidecars,
     snapshot,
+    spaces,
+    strands,
+    views,
 )
 from station.realm.kind import Kind, Write
 from station.realm.state import Draft
@@ -36,6 +43,13 @@ _DOMAINS = (
     circles,
     sidecars,
     history,
+    strands,
+    messages,
+    reactions,
+    morphs,
+    spaces,
+    relations,
+    views,
 )
 
 KINDS: dict[str, Kind[Any]] = {kind.name: kind for domain in _DOMAINS for kind in domain.KINDS}
