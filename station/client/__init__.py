@@ -1,5 +1,6 @@
 """The Python client. Whatever it returns as committed, it has verified."""
 
+from station.client.blocking import BlockingClient
 from station.client.client import Client
 from station.client.errors import Unreachable, Unverified, WrongStation
 from station.client.realm import Realm
@@ -7,6 +8,7 @@ from station.client.results import Entry, Receipt, Row, Snapshot
 from station.client.scope import Scope
 
 __all__ = [
+    "BlockingClient",
     "Client",
     "Entry",
     "Realm",

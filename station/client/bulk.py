@@ -41,8 +41,7 @@ async def submit_all(
     verifier: Verifier, events: AsyncIterable[Event]
 ) -> AsyncGenerator[Receipt, None]:
     """A receipt for each Event. A failure is raised after the receipts of all before it."""
-    if not verifier.connection.description:
-        await verifier.connection.describe()
+    await verifier.connection.meet()
     pipeline = _Pipeline(verifier.connection)
     stages = [asyncio.create_task(pipeline.fill(events)), asyncio.create_task(pipeline.drain())]
     try:

@@ -6,12 +6,14 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from station.client.connection import Connection
 from station.client.errors import verifying
+from station.client.outbox import Outbox
 from station.client.pacing import Pacer
 from station.client.realm import Realm
 from station.client.scope import EVENTS
@@ -40,7 +42,8 @@ class Client:
     """Use it as `async with Client(url, key) as client`.
 
     `station_id` pins the Station; without it the first one to answer is pinned. `retries=0`
-    turns every retry off. `clock` gives the time that Events carry, in milliseconds.
+    turns every retry off. `clock` gives the time that Events carry, in milliseconds. With
+    `offline` the client opens without its Station, and meets it at the first call.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Client:
         timeout: float | None = None,
         tls: ssl.SSLContext | None = None,
         clock: Callable[[], int] = wall_clock,
+        offline: bool = False,
     ) -> None:
         chosen = given(retries=retries, timeout=timeout)
         options = msgspec.structs.replace(_DEFAULTS.client, **chosen)
@@ -62,6 +66,7 @@ class Client:
         self.url = self.connection.url
         self.key = key
         self.clock = clock
+        self._offline = offline
         self._stamped = 0
         self._verifiers: dict[str, Verifier] = {}
 
@@ -72,15 +77,16 @@ class Client:
         """Meet the Station. One that isn't there fails at once, and a busy one is waited for."""
         pacer = Pacer(self.connection.options)
         try:
-            while True:
+            while not self._offline:
                 try:
                     await self.connection.describe()
-                    return self
+                    break
                 except Refusal as refusal:
                     await pacer.wait(refusal)
         except BaseException:
             await self.close()
             raise
+        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
@@ -126,9 +132,14 @@ class Client:
             self._verifiers[realm_id] = Verifier(self.connection, realm_id)
         return self._verifiers[realm_id]
 
+    def outbox(self, folder: str | os.PathLike[str]) -> Outbox:
+        """A queue in `folder` for Events signed while the Station is out of reach."""
+        return Outbox(self, Path(folder))
+
     async def realm(self, realm_id: str) -> Realm:
         """A handle on a Realm, whether or not this key has joined it."""
         verifier = self.verifier(realm_id)
+        await self.connection.meet()
         if not verifier.governors:
             await verifier.refresh()
         realm = Realm(self, verifier, self.actor)
@@ -154,6 +165,7 @@ class Client:
         strand: bool = True,
     ) -> Realm:
         """Create a Realm that this key owns. `policy` adds to its policy bundle."""
+        await self.connection.meet()
         genesis = {
             "schema": "ak.schema.realm_genesis.v1",
             "purpose": "collaboration",

@@ -94,6 +94,11 @@ class Connection:
         self.station_id, self.description, self.limits = found, description, limits
         return self.description
 
+    async def meet(self) -> None:
+        """Make sure that the Station's ID and limits are known."""
+        if not self.description:
+            await self._persist(DESCRIBE, self.describe, retry=True)
+
     async def token(self) -> str:
         """The session's bearer token."""
         if self._token is None:

@@ -35,8 +35,7 @@ async def read(
 
     if limit == 0:
         return
-    if not connection.description:
-        await connection.describe()
+    await connection.meet()
     last: Entry | None = None
     coming = fetch(start, limit)
     try:

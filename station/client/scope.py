@@ -52,7 +52,7 @@ class Scope:
         self.verifier: Verifier = realm.verifier
         self.id = scope_id
         self.ref = schema.stream_ref(realm.verifier.realm_id, scope_id)
-        self._strand: str | None = None
+        self.strand_id: str | None = None  # The default Strand, once known.
         self._finding_strand = asyncio.Lock()
 
     def __repr__(self) -> str:
@@ -148,10 +148,10 @@ class Scope:
 
     async def default_strand(self) -> str:
         """Where messages go unless told otherwise: the oldest active Strand, or else a new one."""
-        if self._strand is None:
+        if self.strand_id is None:
             async with self._finding_strand:
-                self._strand = self._strand or await self._find_strand()
-        return self._strand
+                self.strand_id = self.strand_id or await self._find_strand()
+        return self.strand_id
 
     async def _find_strand(self) -> str:
         strands = [row.value for row in await self.rows("strand") if row.stream == self.id]

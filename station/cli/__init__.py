@@ -1,0 +1,81 @@
+"""The `station` command.
+
+A command's module imports only click and `cli.common` at its top, and the rest when it runs, so
+that help answers at once.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+import click
+
+# Each section of the help: module -> the commands that it defines, as attributes of their name.
+SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Everyday use": {
+        "realms": ("realm",),
+        "messages": ("send", "log", "edit", "redact"),
+    },
+    "Making room": {
+        "room": ("usage", "settle", "retention", "prune"),
+    },
+    "Keys and Stations": {
+        "keys": ("key", "name"),
+        "stations": ("status", "trust", "token"),
+    },
+    "Running a Station": {
+        "serve": ("serve",),
+        "configs": ("config",),
+    },
+}
+_MODULES = {
+    name: module
+    for section in SECTIONS.values()
+    for module, names in section.items()
+    for name in names
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(
+            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
+        )
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if close := get_close_matches(args[0], _MODULES, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, section in SECTIONS.items():
+            commands = {n: self.get_command(ctx, n) for names in section.values() for n in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(n.ljust(width), c.get_short_help_str(66)) for n, c in commands.items() if c]
+                )
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="station", message="station %(version)s")
+def main() -> None:
+    """Run an Arkret Station, and keep signed, verifiable logs in it.
+
+    \b
+    Start one:          station serve
+    Then, beside it:    station realm create Notes
+                        station send Notes "hello"
+                        station log Notes
+    """

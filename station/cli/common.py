@@ -1,0 +1,99 @@
+"""The options that commands share, and the wrappers that run them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+
+realm_argument = click.argument("realm_name", metavar="REALM")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+_url_option = click.option(
+    "--url",
+    envvar="STATION_URL",
+    metavar="URL",
+    help="The Station. [default: $STATION_URL, else where the Realm was last seen, else the "
+    "local one]",
+)
+_key_option = click.option(
+    "--key",
+    "key_name",
+    envvar="STATION_KEY",
+    metavar="NAME",
+    help="Which of your keys to act as. [default: $STATION_KEY, else default]",
+)
+
+
+def local(command: Command) -> Command:
+    """For a command that needs no Station. It is called with a `Home` first."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        from station.cli.failures import explained
+        from station.cli.home import Home
+
+        with explained():
+            command(Home.find(), **arguments)
+
+    return run
+
+
+def connected(command: Callable[..., Awaitable[None]]) -> Command:
+    """For an async command that talks to a Station. It is called with a `Session` first."""
+
+    @_url_option
+    @_key_option
+    @json_option
+    def run(url: str | None, key_name: str | None, as_json: bool, **arguments: Any) -> None:
+        import asyncio
+
+        from station.cli.failures import explained
+        from station.cli.home import Home
+        from station.cli.session import Session
+
+        async def main() -> None:
+            async with Session(Home.find(), url, key_name, as_json) as session:
+                await command(session, **arguments)
+
+        with explained():
+            asyncio.run(main())
+
+    return functools.update_wrapper(run, command)
+
+
+def in_scope(command: Callable[..., Awaitable[None]]) -> Command:
+    """For a command on REALM or on a part of it. It is called with a `Session` and a `Scope`."""
+
+    @click.option("--circle", metavar="CIRCLE", help="Act in this Circle of the Realm.")
+    @click.option("--sidecar", is_flag=True, help="Act in your private Sidecar in the Realm.")
+    @connected
+    @functools.wraps(command)
+    async def run(
+        session: Any, realm_name: str, circle: str | None, sidecar: bool, **arguments: Any
+    ) -> None:
+        await command(session, await session.scope(realm_name, circle, sidecar), **arguments)
+
+    return run
+
+
+class Duration(click.ParamType):
+    """A length of time such as 90s or 30d, as seconds."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        from station.registry import parse_duration
+
+        try:
+            return round(parse_duration(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)

@@ -1,0 +1,55 @@
+"""Turns what can go wrong into one message that says what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from station.cli.output import plain
+from station.client import Unreachable, Unverified, WrongStation
+from station.config import StartupError
+from station.wire.refusal import Code, Refusal
+
+REFUSED, UNREACHABLE, UNVERIFIED = 1, 3, 4  # Exit statuses. Click has 2 for wrong usage.
+
+_NEXT = {
+    Code.CAPABILITY_DENIED: "`station key show` prints the key that you are acting as.",
+    Code.NOT_FOUND: "If you have been invited, run `station join` with the link first.",
+}
+
+
+class Failure(click.ClickException):
+    """The message may quote other people, so it is made safe for a terminal."""
+
+    def __init__(self, message: object, advice: str = "", status: int = REFUSED) -> None:
+        super().__init__(f"{plain(message)}\n{plain(advice)}".rstrip())
+        self.exit_code = status  # type: ignore[misc]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise Failure(_noted(refusal), _NEXT.get(refusal.code, "")) from None
+    except WrongStation as error:
+        advice = f"If you know that it was replaced: station trust {error.found} --url {error.url}"
+        raise Failure(error, advice, UNVERIFIED) from None
+    except Unverified as error:
+        raise Failure(_noted(error), status=UNVERIFIED) from None
+    except Unreachable as error:
+        advice = "Start one with `station serve`, or name another with --url."
+        raise Failure(_noted(error), advice, UNREACHABLE) from None
+    except BrokenPipeError:
+        raise  # Click ends quietly, as `station log | head` expects.
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        raise Failure(cause) from None
+    except (ValueError, StartupError) as error:
+        raise Failure(_noted(error)) from None
+
+
+def _noted(error: Exception) -> str:
+    return "; ".join([str(error), *getattr(error, "__notes__", ())])

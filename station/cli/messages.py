@@ -1,0 +1,245 @@
+"""Sending, reading and changing messages."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from station.cli import output
+from station.cli.common import FILE, in_scope, realm_argument, yes_option
+
+if TYPE_CHECKING:
+    from station.cli.session import Session
+    from station.client import Entry, Scope
+    from station.wire.event import Event
+
+_INDENT = "\n" + " " * 8 + "| "  # No line of a message can pass for an entry of its own.
+
+message_argument = click.argument("message", metavar="MESSAGE")
+
+
+@click.command()
+@realm_argument
+@click.argument("words", metavar="[TEXT]...", nargs=-1)
+@click.option("-f", "--file", type=FILE, metavar="FILE", help="Read from FILE.")
+@click.option("--lines", is_flag=True, help="Send each line as a message. Blank ones are skipped.")
+@click.option(
+    "--jsonl",
+    is_flag=True,
+    help='Send each line, a JSON object, as a message\'s fields. Its "text" member is the text.',
+)
+@click.option(
+    "--field", "pairs", multiple=True, metavar="NAME=TEXT", help="Add a field. Also NAME:=JSON."
+)
+@click.option("--reply-to", metavar="MESSAGE", help="The position or ID of the message answered.")
+@in_scope
+async def send(
+    session: Session,
+    scope: Scope,
+    words: tuple[str, ...],
+    file: Path | None,
+    lines: bool,
+    jsonl: bool,
+    pairs: tuple[str, ...],
+    reply_to: str | None,
+) -> None:
+    """Commit a message, or many in order.
+
+    The text is the arguments, or else --file, or else standard input. Each receipt, a position
+    and an Event ID, is printed once it has been verified.
+
+    \b
+      station send Notes "hello"
+      tail -f app.log | station send Audit --lines
+      station send Audit --jsonl --file events.jsonl
+    """
+    from station.cli import inputs
+
+    if words and (file or lines or jsonl):
+        raise click.UsageError(
+            "With --file, --lines or --jsonl, give no TEXT; name a file with -f."
+        )
+    if lines and jsonl:
+        raise click.UsageError("Choose one of --lines and --jsonl.")
+    options: dict[str, Any] = {"fields": inputs.parse_fields(pairs)}
+    if reply_to:
+        options["reply_to"] = await find_message(scope, reply_to)
+    source = file or inputs.STDIN
+    if not words and source == inputs.STDIN and sys.stdin.isatty():
+        output.note("Reading from the keyboard. Ctrl-D ends (Ctrl-Z, Enter on Windows).")
+    if lines or jsonl:
+        await _send_lines(session, scope, source, jsonl, options)
+        return
+    text = " ".join(words) if words else inputs.read_text(source).removesuffix("\n")
+    if not text.strip():
+        raise ValueError("there is no text to send")
+    _show_receipt(session, await scope.send(text, **options))
+
+
+async def _send_lines(
+    session: Session, scope: Scope, source: Path, jsonl: bool, options: dict[str, Any]
+) -> None:
+    from station.cli import inputs
+    from station.client import Unreachable
+
+    unanswered: deque[int] = deque()  # Line numbers.
+
+    async def events() -> AsyncIterator[Event]:
+        async for number, line in inputs.read_lines(source):
+            unanswered.append(number)
+            if not jsonl:
+                yield await scope.compose(line, **options)
+                continue
+            fields = inputs.parse_object(line, f"line {number} of {inputs.label(source)}")
+            text = fields.pop("text") if isinstance(fields.get("text"), str) else ""
+            yield await scope.compose(text, **options | {"fields": options["fields"] | fields})
+
+    count = 0
+    try:
+        with output.progress(" lines", quiet=sys.stdout.isatty()) as advance:
+            async for receipt in scope.submit_many(events()):
+                _show_receipt(session, receipt, line=unanswered.popleft())
+                advance(1)
+                count += 1
+    except Exception as error:
+        if unanswered:
+            known = (
+                "has no receipt, yet may have landed"
+                if isinstance(error, Unreachable)
+                else "was not sent"
+            )
+            error.add_note(f"line {unanswered[0]} {known}, like those after it")
+        error.add_note(f"{count} committed")
+        raise
+
+
+def _show_receipt(session: Session, receipt: Entry, **more: int) -> None:
+    session.report(entry_json(receipt) | more, f"{receipt.position} {receipt.event_id}")
+
+
+@click.command()
+@realm_argument
+@click.option("-n", "--last", type=click.IntRange(min=0), metavar="N", help="Only the newest N.")
+@click.option(
+    "--after", type=click.IntRange(min=0), metavar="POSITION", help="Only what follows it."
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="Every Event, not only messages.")
+@in_scope
+async def log(
+    session: Session, scope: Scope, last: int | None, after: int | None, everything: bool
+) -> None:
+    """Print a Realm's messages, verifying each.
+
+    Every signature and every link of the chain is checked on the way. With --json each line is
+    one entry, with its signed Commit and Event.
+    """
+    from contextlib import aclosing
+
+    def wanted(entry: Entry) -> bool:
+        return everything or (entry.kind or "").startswith("ak.message.")
+
+    if last is None:
+        with output.progress(" entries", quiet=sys.stdout.isatty()) as advance:
+            async for entry in scope.history(after=after):
+                advance(1)
+                if wanted(entry):
+                    _show_entry(session, scope, entry)
+    elif last:
+        newest: list[Entry] = []
+        async with aclosing(scope.history(after=after, reverse=True)) as entries:
+            async for entry in entries:
+                if wanted(entry):
+                    newest.append(entry)
+                if len(newest) == last:
+                    break
+        for entry in reversed(newest):
+            _show_entry(session, scope, entry)
+
+
+def entry_json(entry: Entry) -> dict[str, Any]:
+    summary = {
+        "position": entry.position,
+        "event_id": entry.event_id,
+        "kind": entry.kind,
+        "author": entry.author,
+        "committed_at": entry.committed_at,
+        "text": entry.text,
+        "fields": entry.fields,
+    }
+    return summary | entry.view
+
+
+def _show_entry(session: Session, scope: Scope, entry: Entry) -> None:
+    if session.as_json:
+        output.dump(entry_json(entry))
+        return
+    head = click.style(f"{entry.position:>6}  {output.local_time(entry.committed_at)}", dim=True)
+    author = click.style(output.plain(session.who(entry.author, scope)), bold=True)
+    body = _INDENT.join(map(output.plain, (entry.text or "").replace("\r\n", "\n").split("\n")))
+    remarks = [click.style(output.plain(remark), dim=True) for remark in _remarks(entry)]
+    output.write("  ".join(filter(None, [head, author, body, *remarks])))
+
+
+def _remarks(entry: Entry) -> list[str]:
+    import json
+
+    remarks = [json.dumps(entry.fields, ensure_ascii=False)] if entry.fields else []
+    if entry.kind == "ak.message.revise":
+        remarks.append(f"(edits {entry.message_id})")
+    elif entry.kind == "ak.message.redact":
+        remarks.append(f"(redacts {entry.message_id})")
+    elif entry.kind != "ak.message.create":
+        remarks.append(f"({entry.kind or 'withheld'})")
+    if "encrypted_content" in entry.payload:
+        remarks.append("(encrypted)")
+    return remarks + [f"(attached: {ref})" for ref in entry.payload.get("blob_refs", ())]
+
+
+async def find_message(scope: Scope, wanted: str) -> str:
+    """A message's ID, from its position in the log or from an ID."""
+    if not wanted.isdecimal():
+        if not wanted.startswith("ak:"):
+            raise ValueError(f"{wanted!r} is not a position from `station log`, nor an ID")
+        return wanted
+    async for entry in scope.history(before=int(wanted) + 1, reverse=True, limit=1):
+        if entry.position == int(wanted) and entry.message_id:
+            return entry.message_id
+    raise ValueError(f"there is no message at position {wanted}: see `station log`")
+
+
+@click.command()
+@realm_argument
+@message_argument
+@click.argument("words", metavar="TEXT...", nargs=-1, required=True)
+@in_scope
+async def edit(session: Session, scope: Scope, message: str, words: tuple[str, ...]) -> None:
+    """Replace a message's text. The log keeps both.
+
+    MESSAGE is its position in `station log`, or its ID.
+    """
+    original = await scope.get(await find_message(scope, message))
+    _show_receipt(session, await scope.revise(original, " ".join(words), fields=original.fields))
+
+
+@click.command()
+@realm_argument
+@message_argument
+@click.option("--reason", help="Recorded with the redaction.")
+@yes_option
+@in_scope
+async def redact(
+    session: Session, scope: Scope, message: str, reason: str | None, yes: bool
+) -> None:
+    """Erase a message for good. Its Commit stays.
+
+    MESSAGE is its position in `station log`, or its ID.
+    """
+    original = await scope.get(await find_message(scope, message))
+    if not yes:
+        click.confirm(f"Erase {(original.text or '')[:60]!a} for good?", abort=True, err=True)
+    _show_receipt(session, await scope.redact(original, reason=reason))

@@ -1,0 +1,138 @@
+"""`station realm`: creating, listing and describing Realms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from station.cli import output
+from station.cli.common import connected, local, realm_argument
+
+if TYPE_CHECKING:
+    from station.cli.home import Home
+    from station.cli.session import Session
+
+
+@click.group()
+def realm() -> None:
+    """Create, list and rename Realms.
+
+    A Realm is a log with its members and rules. Commands take one by its title, or by its ID or
+    the start of it.
+    """
+
+
+@realm.command()
+@click.argument("title")
+@click.option(
+    "--join-rule",
+    type=click.Choice(["invite", "knock", "public", "closed"]),
+    default="invite",
+    show_default=True,
+    help="Who may join.",
+)
+@click.option("--since-join", is_flag=True, help="Hide from members what came before they joined.")
+@connected
+async def create(session: Session, title: str, join_rule: str, since_join: bool) -> None:
+    """Create a Realm that you own."""
+    import shlex
+
+    from station.cli.session import matching
+    from station.client.client import ALL_HISTORY
+
+    client = await session.connect()
+    known = session.home.memory.realms
+    here = {id: other.title for id, other in known.items() if other.url == client.url}
+    if matching(title, here):
+        raise ValueError(f"you already have a Realm called {title!r} here: choose another title")
+    history = "since_join" if since_join else ALL_HISTORY
+    created = await client.create_realm(title, join_rule=join_rule, history=history)
+    session.remember(created, title)
+    session.report(
+        {"realm_id": created.id, "title": title, "url": client.url},
+        f"Created {title}: {created.id}",
+        f"Next:  station send {shlex.quote(title)} hello",
+    )
+
+
+@realm.command("list")
+@connected
+async def list_realms(session: Session) -> None:
+    """List your Realms: those at the Station, and those that you have used elsewhere."""
+    from station.cli.session import short
+    from station.client import Unreachable
+
+    known = session.home.memory.realms
+    found = {id: (r.title, r.url) for id, r in known.items() if session.url in (None, r.url)}
+    try:
+        client = await session.connect()
+        listed = await session.listed(client)
+        found = {id: (title, client.url) for id, title in listed.items()} | found
+    except Unreachable:
+        if session.url or not found:
+            raise
+    if session.as_json:
+        output.dump([{"realm_id": id, "title": t, "url": url} for id, (t, url) in found.items()])
+    elif found:
+        output.table(((short(id), *rest) for id, rest in found.items()), ("ID", "Title", "Station"))
+    else:
+        output.note("You have no Realms yet. Make one:  station realm create Notes")
+
+
+@realm.command()
+@realm_argument
+@connected
+async def show(session: Session, realm_name: str) -> None:
+    """Describe a Realm."""
+    found = await session.realm(realm_name)
+    members = await found.rows("member_state")
+    facts = {
+        "title": await found.title(),
+        "realm_id": found.id,
+        "url": found.client.url,
+        "governor": found.verifier.governors[-1].service_id,
+        "members": sum(row.value["membership"] == "join" for row in members),
+        "head": await found.head(),
+    }
+    if session.as_json:
+        output.dump(facts)
+    else:
+        labels = ("Title", "ID", "Station", "Governor", "Members", "Newest position")
+        output.table(zip(labels, facts.values(), strict=True))
+
+
+@realm.command()
+@realm_argument
+@click.argument("title")
+@connected
+async def rename(session: Session, realm_name: str, title: str) -> None:
+    """Change a Realm's title."""
+    found = await session.realm(realm_name)
+    profile = await found.row("realm_profile")
+    receipt = await found.write(
+        "ak.realm.profile", (profile.value if profile else {}) | {"title": title}
+    )
+    session.remember(found, title)
+    session.done(receipt, f"Renamed to {title}")
+
+
+@realm.command()
+@realm_argument
+@connected
+async def snapshot(session: Session, realm_name: str) -> None:
+    """Print a Realm's signed current state, verified, as JSON."""
+    output.dump((await (await session.realm(realm_name)).snapshot()).json)
+
+
+@realm.command()
+@realm_argument
+@local
+def forget(home: Home, realm_name: str) -> None:
+    """Drop what this machine remembers of a Realm. The Realm is untouched."""
+    from station.cli.session import pick
+
+    with home.changing() as memory:
+        titles = {id: known.title for id, known in memory.realms.items()}
+        gone = memory.realms.pop(pick("Realm", realm_name, titles, "station realm list"))
+    output.say(f"Forgot {gone.title}")

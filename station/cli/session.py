@@ -1,0 +1,151 @@
+"""One run of a command: its key, its Station, and the names that people use for things."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from station.cli import output
+from station.cli.home import DEFAULT_KEY, Home, KnownRealm
+from station.client import Client, Entry, Realm, Scope, WrongStation
+from station.client.connection import station_url
+from station.client.values import clean_text
+from station.registry import defaults
+from station.wire.ids import TOKEN_CHARS
+from station.wire.keys import Key
+
+SHORT_ID = 10  # The characters of a token that are shown.
+_SHORTEST_PREFIX = 4
+
+
+def short(typed_id: str) -> str:
+    return typed_id[-TOKEN_CHARS:][:SHORT_ID]
+
+
+def matching(wanted: str, titles: Mapping[str, str]) -> list[str]:
+    """The IDs that `wanted` could mean: by title, or else by the start of the ID or its token."""
+    wanted = clean_text(wanted)
+    tests: list[Callable[[str], bool]] = [
+        lambda found: found == wanted,
+        lambda found: titles[found] == wanted,
+        lambda found: titles[found].casefold() == wanted.casefold(),
+        lambda found: (
+            len(token := wanted.rpartition(":")[2]) >= _SHORTEST_PREFIX
+            and found[-TOKEN_CHARS:].startswith(token)
+        ),
+    ]
+    return next((ids for test in tests if (ids := list(filter(test, titles)))), [])
+
+
+def pick(noun: str, wanted: str, titles: Mapping[str, str], listing: str) -> str:
+    """The one ID that `wanted` means. `listing` is the command that shows them all."""
+    found = matching(wanted, titles)
+    if not found:
+        raise ValueError(f"no {noun} has the title or ID {wanted!r}: see `{listing}`")
+    if len(found) > 1:
+        raise ValueError(f"{wanted!r} could be any of {', '.join(map(short, found))}: use its ID")
+    return found[0]
+
+
+class Session:
+    def __init__(self, home: Home, url: str | None, key_name: str | None, as_json: bool) -> None:
+        self.home = home
+        self.url = url and station_url(url)
+        self.default_url = self.url or f"http://{defaults().server.listen}"
+        self.key_name = key_name
+        self.as_json = as_json
+        self._opened = AsyncExitStack()
+        self._realms: list[Realm] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.aclose()
+        if self._realms:
+            self._keep_heads()
+
+    async def connect(
+        self, url: str | None = None, *, key: Key | None = None, station_id: str | None = None
+    ) -> Client:
+        """A client of the Station at `url`, held to its pin, or pinned now on first meeting."""
+        url = self.url or url or self.default_url
+        pin = self.home.memory.pins.get(url)
+        client = Client(url, key or self.home.key(self.key_name), station_id=station_id or pin)
+        await self._opened.enter_async_context(client)
+        if pin != client.station_id:
+            with self.home.changing() as memory:
+                pin = memory.pins.setdefault(url, client.station_id)
+            if pin != client.station_id:
+                raise WrongStation(url, pin, client.station_id)
+        return client
+
+    async def realm(self, wanted: str) -> Realm:
+        """A Realm by title or ID. Those used before come first, so no newcomer takes a title."""
+        known = self.home.memory.realms
+        titles = {id: realm.title for id, realm in known.items()}
+        here = {id: titles[id] for id in titles if self.url in (None, known[id].url)}
+        if matching(wanted, here):
+            realm_id = pick("Realm", wanted, here, "station realm list")
+            self.key_name = self.key_name or known[realm_id].key
+            return await self._open(await self.connect(known[realm_id].url), realm_id)
+        client = await self.connect()
+        if not (wanted.startswith("ak:realm:") and len(wanted.rpartition(":")[2]) == TOKEN_CHARS):
+            wanted = pick("Realm", wanted, await self.listed(client), "station realm list")
+        realm = await self._open(client, wanted)
+        if wanted not in known:
+            self.remember(realm, await realm.title())
+        return realm
+
+    async def listed(self, client: Client) -> dict[str, str]:
+        """The titles of the Realms that the Station says this key has joined."""
+        return {}
+
+    async def _open(self, client: Client, realm_id: str) -> Realm:
+        realm = await client.realm(realm_id)
+        known = self.home.memory.realms.get(realm_id)
+        if known and known.url == client.url:
+            # What an earlier run verified, so that a log that has gone backwards is noticed.
+            for commit in known.newest.values():
+                realm.verifier.accept(commit)
+        self._realms.append(realm)
+        return realm
+
+    async def scope(self, realm_name: str, circle: str | None, sidecar: bool) -> Scope:
+        return await self.realm(realm_name)
+
+    def remember(self, realm: Realm, title: str) -> None:
+        """Let later runs find a Realm by its title, with no --url or --key."""
+        with self.home.changing() as memory:
+            known = memory.realms.setdefault(realm.id, KnownRealm(title, realm.client.url))
+            known.title, known.url = clean_text(title), realm.client.url
+            known.key = self.key_name or DEFAULT_KEY
+        self._realms.append(realm)
+
+    def _keep_heads(self) -> None:
+        with self.home.changing() as memory:
+            for realm in self._realms:
+                if known := memory.realms.get(realm.id):
+                    for stream, commit in realm.verifier.newest.items():
+                        kept = known.newest.setdefault(stream, commit)
+                        if kept["stream_position"] < commit["stream_position"]:
+                            known.newest[stream] = commit
+
+    def who(self, principal: str | None, scope: Scope) -> str:
+        if principal == scope.client.key.id:
+            return "you"
+        if any(principal == governor.service_id for governor in scope.verifier.governors):
+            return "station"
+        return self.home.name_of(principal) if principal else "-"
+
+    def report(self, json: Any, *lines: object) -> None:
+        """A command's result, in whichever form was asked for."""
+        if self.as_json:
+            output.dump(json)
+        else:
+            output.say(*lines)
+
+    def done(self, receipt: Entry, *lines: object) -> None:
+        """The result of a command that commits one Event."""
+        self.report(receipt.view, *lines)
