@@ -96,23 +96,26 @@ class Connection(web.RequestHandler):
             self.task.cancel()
 
     def data_received(self, data: bytes) -> None:
-        if not data:  # aiohttp resumes its parser this way.
-            super().data_received(data)
-            if self._messages:
-                self._body = self._messages[-1][1]
-            return
-        self._received += len(data)
-        self._listener.watch(self)
+        if data:  # With none, aiohttp is resuming its parser.
+            self._received += len(data)
+            self._listener.watch(self)
         queued, in_head = len(self._messages), self._body.is_eof()
         super().data_received(data)
         if len(self._messages) > queued:
+            if not self._body.is_eof():
+                # The parser has failed inside this body, and would leave its reader waiting.
+                self._body.set_exception(web.RequestPayloadError())
+                self._body.feed_eof()
             self._body, self._head_bytes = self._messages[-1][1], 0
-        elif in_head:
+        elif in_head and data:
             self._head_bytes += len(data)
             if self._head_bytes > self._max_head:
                 # Failing the parser queues the refusal behind any answers that are still due.
                 super().data_received(_BROKEN_HEAD)
-                self._head_bytes = self._max_head + 1
+
+    def log_exception(self, *args: Any, **options: Any) -> None:
+        if not isinstance(options.get("exc_info"), web.RequestPayloadError):
+            super().log_exception(*args, **options)
 
     def handle_error(
         self,

@@ -69,6 +69,17 @@ async def test_a_chunked_body_is_refused_on_crossing_the_limit(rig, limit):
     assert (await user.read()).problem == too_large("http_content_bytes")
 
 
+@pytest.mark.parametrize(("path", "status"), [("/echo", 400), ("/nowhere", 404)])
+async def test_framing_that_breaks_midway_is_refused_quietly(rig, user, caplog, path, status):
+    head = user.head(path, method="POST", headers={"Transfer-Encoding": "chunked"})
+    user.writer.write(head + b"1\r\n{\r\n")
+    await (await rig.line()).ask(DESCRIBE)
+    user.writer.write(b"nonsense\r\n")
+    assert (await asyncio.wait_for(user.read(), 10)).problem[0] == status
+    await user.ended()
+    assert not caplog.records
+
+
 async def test_json_body_bytes_measures_the_canonical_form_both_ways(user):
     most = LIMITS.json_body_bytes
     assert (await user.ask("/echo", b' "\\u0078%s" ' % (b"x" * (most - 3)))).status == 200
