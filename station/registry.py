@@ -52,6 +52,11 @@ class Limits(Table, frozen=True):
     authorized_by_refs: Positive
     capability_constraints: Positive
     delegation_depth: Positive
+    grant_bytes: Positive
+    grant_ancestors: Positive
+    grants_per_subject: Positive
+    approval_signatures: Positive
+    link_chars: Positive
     join_policy_gates: Positive
     pending_knocks: Positive
     reason_chars: Positive
@@ -75,6 +80,8 @@ class Limits(Table, frozen=True):
     view_page_default: Positive
     view_terms: Positive
     presign_max_age_seconds: Positive
+    keypackage_bytes: Positive
+    keypackage_upload_batch: Positive
     keypackage_claim_batch: Positive
     welcomes_per_submission: Positive
     welcome_bytes: Positive
@@ -183,6 +190,9 @@ class Storage(Table, frozen=True):
     blob_quota_mb: Size
     realm_blob_quota_mb: Size
     presign_default_age: Seconds
+    max_keypackages_per_owner: Positive
+    keypackage_lifetime: Seconds
+    claim_lifetime: Seconds
 
     @property
     def max_storage_bytes(self) -> int:
@@ -217,6 +227,7 @@ class ClientDefaults(Table, frozen=True):
     retries: Count
     backoff: Seconds
     max_backoff: Seconds
+    invite_lifetime: Seconds
     pipeline_depth: Positive
 
 
