@@ -21,7 +21,8 @@ Test = Callable[[Any], bool]
 
 Path = Annotated[str, form("[^.]+(?:\\.[^.]+)*", "a path like fields.due", max_length=256)]
 Op = Literal[
-    "eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "contains", "exists", "prefix", "full_text"
+    "eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte",
+    "contains", "exists", "prefix", "full_text",
 ]  # fmt: skip
 
 _COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}

@@ -94,6 +94,19 @@ def domain_of(relation: Json) -> Json:
     return domain | {"domain_kind": "tuple", "to_ref": relation["to_ref"]}
 
 
+def created(event: Event) -> Json:
+    """The Relation that an Event creates."""
+    added = event.object_id(RELATION), ACTIVE, event.realm_id, event.actor, event.json["created_at"]
+    return {**event.payload["relation"], **dict(zip(_ADDED, added, strict=True))}
+
+
+def selector_of(event: Event, relation: Json) -> Json:
+    selector = {"primary_conflict_domain": domain_of(relation)}
+    if event.stream != event.realm_id:
+        selector["effective_scope"] = event.json["scope_ref"]
+    return selector
+
+
 def end_key(end: str | Json) -> str:
     """An object's ID, or an actor's principal."""
     return end if isinstance(end, str) else schema.principal_of(end)
@@ -197,12 +210,9 @@ def _check_change(attempt: Attempt, payload: Update | Tombstone) -> None:
 
 
 def _put(write: Write, relation: Json) -> None:
-    event = write.event
-    selector = {"primary_conflict_domain": domain_of(relation)}
-    if event.stream != event.realm_id:
-        selector["effective_scope"] = event.json["scope_ref"]
     settles = write.position if relation["state"] == TOMBSTONED else None
-    write.put(RELATION, _key(event), relation, selector, settles=settles)
+    selector = selector_of(write.event, relation)
+    write.put(RELATION, _key(write.event), relation, selector, settles=settles)
 
 
 def _count(write: Write, relation: Json, change: int) -> None:
@@ -214,9 +224,7 @@ def _count(write: Write, relation: Json, change: int) -> None:
 
 
 def _create(write: Write, payload: Create) -> None:
-    event = write.event
-    added = event.object_id(RELATION), ACTIVE, event.realm_id, event.actor, event.json["created_at"]
-    relation = event.payload["relation"] | dict(zip(_ADDED, added, strict=True))
+    relation = created(write.event)
     _put(write, relation)
     _count(write, relation, 1)
 
