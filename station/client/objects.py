@@ -99,7 +99,7 @@ async def read_all(scope: Scope, path: str, selector: Json, limit: int | None) -
     A result that changes between two pages is read again from the start.
     """
     client, items, cursor = scope.client, list[Item](), None
-    restarts = client.retries
+    restarts = client.connection.options.retries
     while limit is None or len(items) < limit:
         size = client.limits.view_page_items
         try:

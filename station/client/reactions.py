@@ -20,7 +20,9 @@ class Reactions:
 
     async def add(self, message: str | Entry, key: str, **members: Any) -> Receipt:
         """React with a `key`, such as an emoji. `members` are such as `annotation`."""
-        return await self._scope.write(ADD, {"target_ref": message_id(message), "key": key, **members})
+        return await self._scope.write(
+            ADD, {"target_ref": message_id(message), "key": key, **members}
+        )
 
     async def remove(self, message: str | Entry, key: str) -> Receipt:
         """Take back one's own reaction."""

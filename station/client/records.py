@@ -88,7 +88,9 @@ class Strands(Objects):
         expect: Item | None = None,
     ) -> Receipt:
         patch = setting("metadata.fields.", fields or {}, unset)
-        return await self.patch(strand, patch | setting("metadata.", given(title=title)), expect=expect)
+        return await self.patch(
+            strand, patch | setting("metadata.", given(title=title)), expect=expect
+        )
 
     async def move(self, strand: str | Item, to: Item, rank: str) -> Receipt:
         """Put a Strand in a list of a board. Ranks order as text."""

@@ -113,7 +113,9 @@ def relations(projection: Projection, viewer: Viewer, wanted: Edges) -> Search:
     return search
 
 
-def page(rows: list[Row], at: Place | None, limit: int, room: int) -> tuple[list[Row], Place | None]:
+def page(
+    rows: list[Row], at: Place | None, limit: int, room: int
+) -> tuple[list[Row], Place | None]:
     """The next rows, within `limit` items and `room` bytes, and the Place after them if any remain.
 
     The revision is a digest of the whole result. So paging outlives any write that leaves the
