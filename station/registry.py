@@ -137,6 +137,7 @@ class Database(Table, frozen=True):
     reader_cache_mb: Positive
     realm_cache_mb: Size
     projection_cache_mb: Size
+    served_snapshots_mb: Size
     wal_mb: Positive
 
 

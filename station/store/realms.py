@@ -94,12 +94,12 @@ class StoredRealm(State):
         self._rows: dict[RowId, Row | None] = {}
         self._streams: dict[str, Stream] = {}
         if new:
-            self.weight = self.settleable = 0
+            self.weight = self.settleable = self.stream_count = 0
 
     def weigh(self) -> None:
-        """Set `weight` and `settleable`, which only the guard needs."""
-        self.weight, self.settleable = self.tables.query(
-            "SELECT coalesce(sum(row_bytes + frame_bytes), 0), coalesce(sum(settleable), 0)"
+        """Read the totals, which only the writer needs."""
+        self.weight, self.settleable, self.stream_count = self.tables.query(
+            "SELECT sum(row_bytes + frame_bytes), sum(settleable), count(*)"
             " FROM streams WHERE realm = ?",
             (self.header.num,),
         ).fetchone()

@@ -186,6 +186,7 @@ class Transaction(Tables):
             if before is None:
                 before = Stream(stream.id)
                 numbers[stream.id] = self._claim(num, stream.id)
+                realm.stream_count += 1
             if stream.settled > before.settled or stream.pruned > before.pruned:
                 cuts.append((before, stream))
             realm.keep_stream(stream)

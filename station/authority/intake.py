@@ -1,0 +1,90 @@
+"""Taking in Events: the checks that need no state, and then the wait for the sequencer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from station.authority.core import Core
+from station.authority.ledger import Candidate, Outcome
+from station.realm import founding, kinds
+from station.registry import KIB, Limits
+from station.store.transaction import Transaction
+from station.wire.canonical import Json
+from station.wire.event import check_id, check_proof, read_event
+from station.wire.ids import digest
+from station.wire.refusal import Refusal, denied
+
+
+def examine(json: Any, limits: Limits, where: str = "$.event") -> Candidate:
+    """Check an Event's size, schema, ID and proof, in the protocol's order."""
+    event = read_event(json, limits, where)
+    payload = kinds.read_payload(event, where)
+    check_id(event)
+    check_proof(event)
+    return Candidate(event, payload)
+
+
+class Intake:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._limits = core.settings.limits
+        self._small = core.settings.performance.small_body_kb * KIB
+
+    def check(self, submission: Json, peer: str, where: str = "$") -> Candidate:
+        """Examine `{event, approval_signatures?}` from the session of `peer`."""
+        candidate = examine(submission["event"], self._limits, f"{where}.event")
+        if candidate.event.signer != peer:
+            raise denied("a session may submit only Events that its own key has signed")
+        candidate.approvals = submission.get("approval_signatures", ())
+        return candidate
+
+    async def checked(self, submission: Json, peer: str, size: int) -> Candidate:
+        """As `check`, but off the event loop if the request's `size` is large."""
+        if size > self._small:
+            return await self._core.offload(self.check, submission, peer)
+        return self.check(submission, peer)
+
+    async def commit(self, candidate: Candidate) -> Outcome:
+        ledger = self._core.ledger
+        return await self._core.write(
+            lambda txn: ledger.commit(txn, candidate), (candidate.event.id,)
+        )
+
+    async def found(self, submissions: Sequence[Json], key: str, peer: str) -> Outcome:
+        """Create a Realm: all of its first Events, or none."""
+
+        def check_all() -> list[Candidate]:
+            unit = [self.check(one, peer, f"$.events[{n}]") for n, one in enumerate(submissions)]
+            founding.check_unit([candidate.event for candidate in unit])
+            return unit
+
+        unit = await self._core.offload(check_all)
+        whole = digest(b"".join(candidate.event.raw for candidate in unit))
+        return await self._core.write(lambda txn: self._core.ledger.found(txn, unit, key, whole))
+
+    def check_run(
+        self, submissions: Sequence[Json], peer: str
+    ) -> tuple[list[Candidate], Refusal | None]:
+        """Check submissions in order, as far as the first refusal."""
+        candidates = []
+        for number, submission in enumerate(submissions):
+            try:
+                candidates.append(self.check(submission, peer, f"$.events[{number}]"))
+            except Refusal as refusal:
+                return candidates, refusal
+        return candidates, None
+
+    async def commit_run(self, run: Sequence[Candidate]) -> tuple[list[Outcome], Refusal | None]:
+        """Commit Events in order, each by itself, as far as the first refusal."""
+
+        def job(txn: Transaction) -> tuple[list[Outcome], Refusal | None]:
+            outcomes = []
+            for candidate in run:
+                try:
+                    outcomes.append(self._core.ledger.commit(txn, candidate))
+                except Refusal as refusal:
+                    return outcomes, refusal
+            return outcomes, None
+
+        return await self._core.write(job, [candidate.event.id for candidate in run])
