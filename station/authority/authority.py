@@ -45,7 +45,7 @@ class Authority:
         clock = clock or Clock()
         if (last := store.writer.txn.last_at) > clock.now():
             log.warning(
-                "the clock says %s, before the last Commit; Commits are dated %s until it catches up",
+                "the clock says %s, before the last Commit; Commits are dated %s meanwhile",
                 timestamp(clock.now()),
                 timestamp(last),
             )

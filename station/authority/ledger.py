@@ -132,7 +132,7 @@ class Ledger:
 
     def order(self, txn: Transaction, realm: StoredRealm, orders: Sequence[Order]) -> bool:
         """Carry out the Realm's policy as a `service` actor. Returns whether it could."""
-        if not orders or realm.header.standing is not Standing.GOVERNING or gate.has_ended(realm):
+        if not orders or realm.header.standing is not Standing.GOVERNING:
             return False
         proposal = Proposal(realm, Draft(realm), [])
         actor, now = schema.service(self._key.id), timestamp(txn.now)

@@ -63,7 +63,7 @@ class Folder:
         self.key = read_key(self.path)
         # SQLite gives its WAL the permissions of the database, so make that file first.
         os.close(os.open(self.database, os.O_RDWR | os.O_CREAT, 0o600))
-        binary = os.O_BINARY if sys.platform == "win32" else 0
+        binary = getattr(os, "O_BINARY", 0)
         self._mark = os.open(mark, os.O_RDWR | os.O_CREAT | binary, 0o600)
         if not used:
             # Claim the mark's block now, so that a full disk can't refuse it later.

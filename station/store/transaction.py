@@ -76,7 +76,8 @@ class Transaction(Tables):
         self.recent.load(self.db)
         self.seq, self.last_at = self.last()
         (self._filed,) = self.query("SELECT seq FROM filed").fetchone()
-        (self._tables,) = self.query("SELECT stream_tables FROM station").fetchone()
+        self._tables: int = self.query("SELECT stream_tables FROM station").fetchone()[0]
+        self._claimed: int
         self.stream_count, self._claimed = self.query(
             "SELECT count(*), coalesce(max(num), 0) FROM streams"
         ).fetchone()
@@ -271,11 +272,11 @@ class Transaction(Tables):
 
     def _claim(self, realm: int, stream_id: str) -> int:
         sql = "INSERT INTO streams (realm, id) VALUES (?, ?)"
-        self._claimed = self.db.execute(sql, (realm, stream_id)).lastrowid
+        self._claimed = self.db.execute(sql, (realm, stream_id)).lastrowid or 0
         self.stream_count += 1
         while self._tables < self._claimed:
             self._add_table()
-        return int(self._claimed)
+        return self._claimed
 
     def _create(self, realm: StoredRealm) -> None:
         _, realm_id, owner, standing, governor = realm.header
