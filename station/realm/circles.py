@@ -22,7 +22,6 @@ from station.wire.refusal import not_found, precondition, stale, too_many, viola
 from station.wire.schema import Closed, principal_of
 
 _ACTIVE = "active_circles"
-_STREAMS = "manifest_streams"
 _NAME = "_circle_name"
 _WRITABLE = ("title", "summary", "display", "directory_visibility", "join_rule")
 
@@ -54,7 +53,7 @@ class Circle(Closed, frozen=True):
 
 class Create(Closed, frozen=True):
     object: Circle
-    salt: schema.Nonce | UnsetType = UNSET  # Keeps the withheld Event from being guessed.
+    salt: standing.Salt | UnsetType = UNSET
 
 
 class Update(Closed, frozen=True):
@@ -84,20 +83,17 @@ class MemberState(Closed, frozen=True):
             raise ValueError("a join, and only a join, has parent_membership_revision")
 
 
-def require_room(attempt: Attempt, noun: str, limit: str, *, new_stream: bool = True) -> None:
+def require_room(attempt: Attempt, noun: str, limit: str) -> None:
     """Refuse one more active Circle or Sidecar than the limits allow."""
-    limits = attempt.settings.limits
-    if standing.count(attempt.state, limit) >= getattr(limits, limit):
-        raise too_many(f"active {noun}s in a Realm", limit, getattr(limits, limit))
-    if new_stream and standing.count(attempt.state, _STREAMS) + 1 >= limits.manifest_streams:
-        raise too_many("streams in a Realm", _STREAMS, limits.manifest_streams)
+    most = getattr(attempt.settings.limits, limit)
+    if standing.count(attempt.state, limit) >= most:
+        raise too_many(f"active {noun}s in a Realm", limit, most)
 
 
 def open_stream(write: Write, stream_id: str, *, since_join: bool = False) -> None:
     """Give a new Circle or Sidecar its stream, and withhold this Write from those outside it."""
     write.audience = stream_id
     write.state.edit(stream_id).since_join = since_join
-    standing.tally(write, _STREAMS, 1)
 
 
 def _name(circle: Json) -> str:
@@ -167,7 +163,7 @@ def _check_transition(attempt: Attempt, payload: Transition) -> None:
     verb = lifecycle.verb_of(attempt.event.kind)
     lifecycle.check("circle", attempt.state.value(CIRCLE, payload.target_ref)["state"], verb)
     if verb == "restore":
-        require_room(attempt, "Circle", _ACTIVE, new_stream=False)
+        require_room(attempt, "Circle", _ACTIVE)
 
 
 def _transition(write: Write, payload: Transition) -> None:
@@ -209,7 +205,8 @@ def _check_member(attempt: Attempt, payload: MemberState) -> None:
     # A manager may also add a Realm member who hasn't asked.
     authors = membership.EDGES.get((before, after), ())
     if not (unaided or "manager" in authors or (before, after) == ("leave", "join")):
-        raise membership.invalid_move(before, after)
+        lapsed = before == "join" and not standing.is_in(state, principal, event.stream)
+        raise membership.invalid_move("lapsed" if lapsed else before, after)
     if after == "join":
         _check_parent(attempt, principal)
     if after in membership.ENDINGS and principal != event.principal:

@@ -5,6 +5,7 @@ One that this Station doesn't know, in kind or in any member, may be granted and
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import lru_cache
@@ -22,6 +23,8 @@ from station.wire.refusal import violation
 from station.wire.times import millis
 
 TOLERANCE = "ak.time_tolerance.temporal_constraint.v1"
+NO_START, NO_END = "", "~"  # They sort before and after every timestamp.
+NO_DEPTH = sys.maxsize
 
 _N = "[0-9]{1,6}"
 # Years and months have no fixed length, so they are left out.
@@ -215,9 +218,25 @@ def of_kind(grant: Json, kind: str) -> list[Json]:
 
 
 def window(grant: Json) -> tuple[str, str]:
-    """When a grant starts and ends, as timestamps, which sort as text. "" and "~" are no bound."""
+    """When a grant starts and ends, as timestamps, which sort as text."""
     temporal = of_kind(grant, "temporal")
     return (
-        max((constraint.get("not_before", "") for constraint in temporal), default=""),
-        min((constraint.get("expires_at", "~") for constraint in temporal), default="~"),
+        max((constraint.get("not_before", NO_START) for constraint in temporal), default=NO_START),
+        min((constraint.get("expires_at", NO_END) for constraint in temporal), default=NO_END),
     )
+
+
+def stated_depth(grant: Json) -> int | None:
+    """The `max_authority_depth` of a grant. None if it has no `authority_control`."""
+    controls = of_kind(grant, "authority_control")
+    return min((int(c.get("max_authority_depth", NO_DEPTH)) for c in controls), default=None)
+
+
+def may_regrant(grant: Json) -> bool:
+    return all(c.get("authority_regrant_allowed") for c in of_kind(grant, "authority_control"))
+
+
+def further_depth(grant: Json) -> int:
+    """How long a chain of grants may be made from this one."""
+    depth = stated_depth(grant) or 0
+    return depth if may_regrant(grant) else min(depth, 1)

@@ -31,7 +31,7 @@ def admit(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:
         if spent:
             attempt.annex = spent | (attempt.annex or {})
     if "reason" in event.payload:
-        lifecycle.check_reason(payload.reason, attempt.settings.limits)
+        lifecycle.check_reason(event.payload["reason"], attempt.settings.limits)
 
 
 def _authorize(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:

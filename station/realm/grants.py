@@ -10,6 +10,7 @@ from station.realm import actions, authorization, constraints, standing
 from station.realm.authorization import GRANT, HELD, held_key
 from station.realm.constraints import Constraint
 from station.realm.kind import Attempt, Kind, Need, Write, anyone
+from station.realm.state import Row
 from station.realm.visibility import Viewer
 from station.wire import schema
 from station.wire.canonical import Json, dumps
@@ -59,7 +60,7 @@ class Grant(Closed, frozen=True):
 
 class Issue(Closed, frozen=True):
     grant: Grant
-    salt: schema.Nonce | UnsetType = UNSET  # Keeps a withheld grant from being guessed.
+    salt: standing.Salt | UnsetType = UNSET
 
 
 class End(Closed, frozen=True):
@@ -209,26 +210,15 @@ def _check_delegation(
                     raise denied(detail, "grant_exceeds_issuer_authority")
 
 
-def further_depth(grant: Json, unstated: int) -> int | None:
-    """How long a chain a grant allows below itself. None if it has no `authority_control`."""
-    controls = constraints.of_kind(grant, "authority_control")
-    return min((int(c.get("max_authority_depth", unstated)) for c in controls), default=None)
-
-
 def _check_regrant(grant: Json, parent: Json) -> None:
-    unbounded = 1 << 53
-    room, asked = further_depth(parent, unbounded), further_depth(grant, unbounded)
-    controls = constraints.of_kind(parent, "authority_control")
+    room, stated = constraints.further_depth(parent), constraints.stated_depth(grant)
     if not room:
-        problem = "may not be delegated"
-    elif not all(control.get("authority_regrant_allowed") for control in controls):
-        problem = "" if asked == 0 else "needs max_authority_depth 0 in the grants made from it"
-    elif room != unbounded and asked is not None and asked >= room:
-        problem = f"needs max_authority_depth under {room} in the grants made from it"
-    else:
-        problem = ""
-    if problem:
-        raise precondition("authority_regrant_denied", f"{parent['id']} {problem}")
+        raise precondition("authority_regrant_denied", f"{parent['id']} may not be delegated")
+    # Where the parent allows no regranting, the child has to say that it is the last.
+    silent = stated is None and not constraints.may_regrant(parent)
+    if silent or (room != constraints.NO_DEPTH and (stated or 0) >= room):
+        detail = f"a grant made from {parent['id']} needs a max_authority_depth under {room}"
+        raise precondition("authority_regrant_denied", detail)
 
 
 def _issue(write: Write, payload: Issue) -> None:
@@ -251,12 +241,15 @@ def _index_keys(grant: Json) -> list[str]:
     return [held_key(principal_of(grant["subject"]), over) for over in resources_of(grant)]
 
 
+def is_known(viewer: Viewer, row: Row) -> bool:
+    """Whether a member may know of a grant. Its issuer and its subject always do."""
+    parties = (principal_of(row.value["issuer_id"]), principal_of(row.value["subject"]))
+    return viewer.principal in parties or viewer.shows(row)
+
+
 def _find(attempt: Attempt, grant_id: str) -> Json:
-    row, principal = attempt.state.row(GRANT, grant_id), attempt.event.principal
-    if row is None or not (
-        principal in (principal_of(row.value["issuer_id"]), principal_of(row.value["subject"]))
-        or Viewer(attempt.state, principal).shows(row)
-    ):
+    row = attempt.state.row(GRANT, grant_id)
+    if row is None or not is_known(Viewer(attempt.state, attempt.event.principal), row):
         raise not_found("grant")
     grant: Json = row.value
     return grant

@@ -40,8 +40,10 @@ class MemberState(Closed, frozen=True):
 
 
 def invalid_move(before: str, after: str) -> Refusal:
-    detail = f"this author cannot take that membership from {before} to {after}"
-    return precondition("invalid_membership_transition", detail)
+    detail = f"the membership is {before}, and you cannot make it {after}"
+    refusal = precondition("invalid_membership_transition", detail)
+    refusal.extra = {"membership": before}
+    return refusal
 
 
 def _check(attempt: Attempt, payload: MemberState) -> None:

@@ -22,7 +22,7 @@ _ACTIVE = "active_sidecars"
 
 
 class Create(Closed, frozen=True):
-    salt: schema.Nonce | UnsetType = UNSET  # Keeps the withheld Event from being guessed.
+    salt: standing.Salt | UnsetType = UNSET
 
 
 class Source(Closed, frozen=True):

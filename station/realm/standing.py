@@ -5,13 +5,13 @@ A principal has at most one account in a Realm, so rows about people are keyed b
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from station.realm.kind import Write
 from station.realm.state import Row, State
 from station.wire.canonical import Json
 from station.wire.refusal import Code, Refusal, precondition
-from station.wire.schema import principal_of
+from station.wire.schema import form, principal_of
 
 ROOT = "realm_authority_root"
 MEMBER = "member_state"
@@ -25,6 +25,8 @@ _COUNT = "_count"
 Membership = Literal["join", "knock", "leave", "ban"]
 JoinRule = Literal["public", "invite", "knock", "restricted", "knock_restricted", "closed"]
 HistoryAccess = Literal["since_join", "all_history_for_current_members"]
+# Randomness in a payload, which keeps a withheld Event from being guessed by its ID.
+Salt = Annotated[str, form("[!-~]{1,128}", "1 to 128 ASCII characters with no spaces")]
 
 
 def membership(row: Row | None) -> str:
