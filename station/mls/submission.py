@@ -99,11 +99,14 @@ def check_commit(event: Event, welcomes: Sequence[Json], state: bytes, limits: L
     return _epoch(event, step.group, newcomers, _principals(before), limits)
 
 
-def check_sizes(submission: Submission, limits: Limits) -> None:
-    if len(submission.welcomes) > limits.welcomes_per_submission:
+def check_shape(json: Json, limits: Limits) -> int:
+    """Check a submission but for its Event, and count its Welcomes."""
+    welcomes = schema.convert(json, Submission).welcomes
+    if len(welcomes) > limits.welcomes_per_submission:
         raise too_many("Welcomes", "welcomes_per_submission", limits.welcomes_per_submission)
-    if any(len(w.ciphertext_b64) * 3 // 4 > limits.welcome_bytes for w in submission.welcomes):
+    if any(len(each.ciphertext_b64) * 3 // 4 > limits.welcome_bytes for each in welcomes):
         raise too_large("a Welcome", "welcome_bytes", limits.welcome_bytes)
+    return len(welcomes)
 
 
 def _check_sender(event: Event, sender: Endpoint) -> None:
