@@ -72,9 +72,10 @@ def grant_ids(state: State, subject: str) -> list[str]:
     return sorted({grant_id for row in held for grant_id in row.value})
 
 
-def grant(state: State, viewer: Viewer, row: Row) -> Json | None:
+def grant(state: State, viewer: Viewer, grant_id: str) -> Json | None:
     """A grant that the viewer may see, holds or issued, and whether its authority still stands."""
-    if not grants.is_known(viewer, row):
+    row = state.row(authorization.GRANT, grant_id)
+    if row is None or not grants.is_known(viewer, row):
         return None
     generation = state.value(standing.ROOT)["authority_generation"]
     standing_now = authorization.lineage(state, row.value, generation) is not None
