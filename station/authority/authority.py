@@ -8,8 +8,10 @@ from typing import Self
 
 from station.authority.clock import Clock
 from station.authority.core import Core
+from station.authority.directory import Directory
 from station.authority.intake import Intake
 from station.authority.projections import Projections
+from station.authority.queries import Queries
 from station.authority.reads import Reads
 from station.authority.snapshots import Snapshots
 from station.registry import Settings
@@ -30,6 +32,8 @@ class Authority:
         self.intake = Intake(core)
         self.reads = Reads(core, self.projections)
         self.snapshots = Snapshots(core, self.projections)
+        self.directory = Directory(core)
+        self.queries = Queries(core, self.reads)
 
     @classmethod
     async def open(

@@ -1,11 +1,13 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import log, service, state
+from station.api.routes import directory, log, queries, service, state
 
 _FEATURES = (
     service,
     log,
     state,
+    directory,
+    queries,
 )
 
 OPERATIONS = tuple(operation for feature in _FEATURES for operation in feature.OPERATIONS)
