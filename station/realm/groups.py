@@ -114,7 +114,8 @@ def _check(attempt: Attempt, payload: Genesis | Commit) -> None:
     _check_base(attempt, payload)
     state, stream, annex = attempt.state, attempt.event.stream, attempt.annex or {}
     if "public_tree_ref" not in annex:
-        raise violation(f"submit {COMMIT} as {{commit_event, welcomes, idempotency_key}}")
+        detail = "an MLS Event goes to submit by itself, and a Commit as commit_event with welcomes"
+        raise violation(detail)
     for principal in set(state.value(DEPARTED, stream, ())).difference(annex["removed"]):
         if not standing.is_in(state, principal, stream):
             detail = f"{principal} has left, so the Commit must remove each of their leaves"
