@@ -85,15 +85,8 @@ def in_scope(command: Callable[..., Awaitable[None]]) -> Command:
     return run
 
 
-class Duration(click.ParamType):
-    """A length of time such as 90s or 30d, as seconds."""
+def duration(text: str) -> int:
+    """The type of an option such as 90s or 30d, as seconds."""
+    from station.registry import parse_duration
 
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        from station.registry import parse_duration
-
-        try:
-            return round(parse_duration(value))
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+    return round(parse_duration(text))

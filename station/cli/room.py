@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import Duration, connected, in_scope, realm_argument, yes_option
+from station.cli.common import connected, duration, in_scope, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -70,7 +70,7 @@ async def prune(session: Session, scope: Scope, before: int, yes: bool) -> None:
     metavar="PERCENT",
     help="Settle old messages whenever the Realm is this full.",
 )
-@click.option("--max-age", type=Duration(), help="Erase messages older than this, such as 90d.")
+@click.option("--max-age", type=duration, help="Erase messages older than this, such as 90d.")
 @click.option("--max-messages", type=click.IntRange(min=1), metavar="N", help="Erase all but N.")
 @click.option("--keep-all", is_flag=True, help="Stop erasing: drop both maximums.")
 @click.option("--no-settle", is_flag=True, help="Stop settling.")

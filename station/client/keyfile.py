@@ -78,5 +78,5 @@ def load_or_create(path: str | os.PathLike[str]) -> Key:
 def _box(passphrase: str, salt: bytes) -> Aead:
     # Keyboards differ in how they compose the same letters.
     secret = unicodedata.normalize("NFC", passphrase).encode()
-    cost = {"opslimit": argon2id.OPSLIMIT_SENSITIVE, "memlimit": argon2id.MEMLIMIT_INTERACTIVE}
-    return Aead(argon2id.kdf(Aead.KEY_SIZE, secret, salt, **cost))
+    passes, memory = argon2id.OPSLIMIT_SENSITIVE, argon2id.MEMLIMIT_INTERACTIVE  # Fits a Pi.
+    return Aead(argon2id.kdf(Aead.KEY_SIZE, secret, salt, passes, memory))
