@@ -3,6 +3,7 @@
 from station.client.blocking import BlockingClient
 from station.client.client import Client
 from station.client.errors import Unreachable, Unverified, WrongStation
+from station.client.objects import Item, Page
 from station.client.realm import Realm
 from station.client.results import Entry, Receipt, Row, Snapshot
 from station.client.scope import Scope
@@ -11,6 +12,8 @@ __all__ = [
     "BlockingClient",
     "Client",
     "Entry",
+    "Item",
+    "Page",
     "Realm",
     "Receipt",
     "Row",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from station.wire.canonical import Json
 from station.wire.ids import retype
@@ -107,6 +107,13 @@ class Receipt(Entry):
     duplicate: bool = False
 
 
+def message_id(message: str | Entry) -> str:
+    """A message goes by its ID, its Event's ID, or its receipt or entry."""
+    if isinstance(message, Entry):
+        return message.message_id or message.object_id("message")
+    return retype(message, "message")
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """One row of a Realm's current state."""
@@ -117,7 +124,7 @@ class Row:
     value: Any
 
     @classmethod
-    def of(cls, row: Json) -> Row:
+    def of(cls, row: Json) -> Self:
         stream = stream_of(row["source_stream_ref"])
         return cls(row["selector"], stream, row["revision"], row["value"])
 

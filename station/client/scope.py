@@ -11,11 +11,15 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from station.client import bulk, history
 from station.client.errors import Unverified, verifying
-from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row
+from station.client.reactions import Reactions
+from station.client.records import Records, Strands
+from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row, message_id
+from station.client.structure import Relations, Spaces, Views
 from station.client.values import clean, given, salt
 from station.client.verifier import Verifier
 from station.realm.history import PRUNE, SETTLE
@@ -36,13 +40,6 @@ DEFAULT_STRAND = "General"
 Content = str | Mapping[str, Any]  # Text, or a content block such as {"kind": ..., "body": ...}.
 
 
-def message_id(message: str | Entry) -> str:
-    """A message goes by its ID, its Event's ID, or its receipt or entry."""
-    if isinstance(message, Entry):
-        return message.message_id or message.object_id("message")
-    return retype(message, "message")
-
-
 class Scope:
     """A handle on one stream. `id` is that of the Realm, Circle or Sidecar."""
 
@@ -57,6 +54,32 @@ class Scope:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
+
+    # An app's data
+
+    @cached_property
+    def records(self) -> Records:
+        return Records(self)
+
+    @cached_property
+    def strands(self) -> Strands:
+        return Strands(self)
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        return Spaces(self)
+
+    @cached_property
+    def relations(self) -> Relations:
+        return Relations(self)
+
+    @cached_property
+    def views(self) -> Views:
+        return Views(self)
+
+    @cached_property
+    def reactions(self) -> Reactions:
+        return Reactions(self)
 
     # Any kind of Event
 
