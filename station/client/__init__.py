@@ -1,8 +1,11 @@
 """The Python client. Whatever it returns as committed, it has verified."""
 
 from station.client.blocking import BlockingClient
+from station.client.circles import Circle
 from station.client.client import Client
 from station.client.errors import Unreachable, Unverified, WrongStation
+from station.client.grants import constraint
+from station.client.links import Link
 from station.client.objects import Item, Page
 from station.client.realm import Realm
 from station.client.results import Entry, Receipt, Row, Snapshot
@@ -10,9 +13,11 @@ from station.client.scope import Scope
 
 __all__ = [
     "BlockingClient",
+    "Circle",
     "Client",
     "Entry",
     "Item",
+    "Link",
     "Page",
     "Realm",
     "Receipt",
@@ -22,4 +27,5 @@ __all__ = [
     "Unreachable",
     "Unverified",
     "WrongStation",
+    "constraint",
 ]

@@ -11,8 +11,10 @@ from typing import Any, Self
 
 import msgspec
 
+from station.client import listing
 from station.client.connection import Connection
 from station.client.errors import verifying
+from station.client.links import Link
 from station.client.outbox import Outbox
 from station.client.pacing import Pacer
 from station.client.realm import Realm
@@ -151,6 +153,25 @@ class Client:
             except Refusal as refusal:
                 if refusal.code is not Code.NOT_FOUND:
                     raise
+        return realm
+
+    async def realms(self) -> list[listing.RealmInfo]:
+        """The Realms here that this key is in, is invited to, or has knocked at."""
+        return await listing.realms(self)
+
+    async def join(self, realm_id: str) -> Realm:
+        """Accept an invite to a Realm, or join one that is open."""
+        realm = await self.realm(realm_id)
+        await realm.members.join()
+        return realm
+
+    async def knock(self, link: str | Link) -> Realm:
+        """Ask to be let in to the Realm of an invitation link."""
+        link = Link.parse(link) if isinstance(link, str) else link
+        if link.station_id != self.station_id:
+            raise ValueError(f"this link is for the Station at {link.url}, not {self.url}")
+        realm = await self.realm(link.realm_id)
+        await realm.members.knock(link)
         return realm
 
     async def create_realm(

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from station.client.admin import Admin
+from station.client.circles import Circles, sidecar
+from station.client.grants import Grants
+from station.client.members import Members
 from station.client.results import Receipt, Snapshot
 from station.client.scope import Scope
 from station.client.values import given
@@ -26,6 +31,26 @@ class Realm(Scope):
         self.verifier = verifier
         self.actor = actor
         super().__init__(self, verifier.realm_id)
+
+    @cached_property
+    def members(self) -> Members:
+        return Members(self)
+
+    @cached_property
+    def grants(self) -> Grants:
+        return Grants(self)
+
+    @cached_property
+    def circles(self) -> Circles:
+        return Circles(self)
+
+    @cached_property
+    def admin(self) -> Admin:
+        return Admin(self)
+
+    async def sidecar(self) -> Scope:
+        """The caller's private stream in this Realm, which is created on first use."""
+        return await sidecar(self)
 
     async def title(self) -> str:
         row = await self.row("realm_profile")

@@ -28,7 +28,11 @@ async def test_a_message_from_sending_to_redaction(realm):
     await realm.revise(sent, "second")
     assert await texts(realm) == ["first", "reply", "second"]
     entry = await realm.get(sent.message_id)
-    assert (entry.commit, entry.fields, entry.author) == (sent.commit, {"n": 1}, realm.client.key.id)
+    assert (entry.commit, entry.fields, entry.author) == (
+        sent.commit,
+        {"n": 1},
+        realm.client.key.id,
+    )
     await realm.redact(sent.event_id)
     assert await texts(realm) == ["reply"]
     assert (await realm.get(sent.event_id)).withheld
@@ -41,7 +45,9 @@ async def test_another_run_finds_the_default_strand(station, realm, connect):
 
 
 async def test_text_is_normalised_and_repeats_stay_distinct(station, connect):
-    realm = await (await connect(station, clock=lambda: 1_800_000_000_000)).create_realm("Cafe\u0301")
+    realm = await (await connect(station, clock=lambda: 1_800_000_000_000)).create_realm(
+        "Cafe\u0301"
+    )
     for _ in range(2):
         await realm.send("\ufeffe\ufeff\u0301")
         assert not (await realm.set_retention(max_messages=9)).duplicate
@@ -90,7 +96,12 @@ async def test_making_room(realm):
     assert (await realm.snapshot()).rows("message_revision") == []
     assert await texts(realm) == list("abc")
     await realm.prune(receipts[2].position)
-    assert await texts(realm) == await texts(realm, reverse=True) == await texts(realm, after=1) == ["c"]
+    assert (
+        await texts(realm)
+        == await texts(realm, reverse=True)
+        == await texts(realm, after=1)
+        == ["c"]
+    )
 
 
 async def test_bulk_keeps_order_across_batches_by_count_and_bytes(make_station, connect):
@@ -116,7 +127,11 @@ async def test_bulk_sends_a_slow_line_at_once(realm):
 
 async def test_bulk_stops_at_a_failure_with_the_receipts_before_it(realm):
     seen = []
-    events = [await realm.compose("a"), realm.sign("ak.message.create", {}), await realm.compose("b")]
+    events = [
+        await realm.compose("a"),
+        realm.sign("ak.message.create", {}),
+        await realm.compose("b"),
+    ]
     with refused("schema_violation"):
         async for receipt in realm.submit_many(events):
             seen.append(receipt.text)

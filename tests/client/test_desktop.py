@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from station import BlockingClient, Key, Station
-from station.client import Receipt
+from station import Key, Station
+from station.client import BlockingClient, Receipt
 from tests.support import refused, texts
 
 
@@ -50,7 +50,9 @@ def test_closing_from_another_thread_ends_a_subscription(blocking):
         realm.send("too late")
 
 
-async def test_the_outbox_outlives_the_program_and_reports_conflicts(make_station, connect, tmp_path):
+async def test_the_outbox_outlives_the_program_and_reports_conflicts(
+    make_station, connect, tmp_path
+):
     station = await make_station()
     url, folder = station.url, tmp_path / "outbox"
     client = await connect(station)

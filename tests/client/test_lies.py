@@ -61,7 +61,9 @@ async def test_false_history(liar, behind, reverse):
     def lies(views):
         yield lambda: views[message]["event"]["payload"]["content"].update(body="forged")
         yield lambda: views[message].update(event=views[2]["event"])
-        yield lambda: views[message]["event"].update(producer_proof=views[2]["event"]["producer_proof"])
+        yield lambda: views[message]["event"].update(
+            producer_proof=views[2]["event"]["producer_proof"]
+        )
         yield lambda: signed_by_a_stranger(views[3]["commit"])
         yield lambda: views.pop(3)
         yield lambda: views.pop(0)
