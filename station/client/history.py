@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 
-from station.client.errors import verifying
+from station.client.errors import Unverified, verifying
 from station.client.results import Entry
 from station.client.verifier import Verifier
 from station.wire.canonical import Json
@@ -65,9 +65,11 @@ async def read(
             return
         end = last.position if last else start
         if reverse:
-            with verifying("the page"):
-                if last and last.position > floor:
-                    raise violation(f"it stops at position {end}, above the floor")
+            if not last:  # An empty page is right only if nothing is known to lie below `start`.
+                above = held["stream_position"] + 1 if held else 0
+                end = above if start is None else min(start, above)
+            if end and end > floor:
+                raise Unverified(f"the page stops at position {end}, above the floor")
         elif held:
             await _check_reaches(verifier, held, max(floor - 1, -1 if end is None else end))
     finally:

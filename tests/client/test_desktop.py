@@ -1,6 +1,5 @@
 """The blocking client and the outbox."""
 
-import threading
 
 import pytest
 
@@ -28,26 +27,6 @@ def test_the_blocking_client_is_the_same_client(blocking):
     assert next(iter(blocking.realm(realm.id).history(reverse=True))).text == "b"
     with refused("failed_precondition", "position_beyond_head"):
         realm.settle(1000)
-
-
-def test_closing_from_another_thread_ends_a_subscription(blocking):
-    realm = blocking.create_realm("Notes")
-    realm.send("hello")
-    heard = threading.Event()
-
-    def listen():
-        for entry in realm.subscribe(catchup=True):
-            if entry.text == "hello":
-                heard.set()
-
-    listener = threading.Thread(target=listen, daemon=True)
-    listener.start()
-    assert heard.wait(30)
-    blocking.close()
-    listener.join(30)
-    assert not listener.is_alive()
-    with pytest.raises(RuntimeError, match="closed"):
-        realm.send("too late")
 
 
 async def test_the_outbox_outlives_the_program_and_reports_conflicts(

@@ -80,7 +80,6 @@ async def test_false_history(liar, behind, reverse):
 
         liar.lie(SCAN, lie)
         with pytest.raises(Unverified):
-            print("lie", index)
             await collect(behind.history(reverse=reverse))
     assert len(await collect(behind.history(reverse=reverse))) == await behind.head() + 1
 
