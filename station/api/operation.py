@@ -1,4 +1,4 @@
-"""One row for each operation. The rows feed the router, `describe` and the metrics."""
+"""One row for each operation. The rows feed the router, `describe`, the metrics and OpenAPI."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -53,10 +53,15 @@ class Operation:
     bucket: BucketName | None = None  # Charged before the body is read; else see `Call.charge`.
     request: Any = None  # The JSON body's type, or None for no JSON body.
     query: Any = None  # A Struct of the query's parameters; a list field takes repeated ones.
-    response: Any = None  # The answer's type, for documentation only.
+    response: Any = None  # The JSON answer's type, for documentation only.
     body_limit: str = "json_body_bytes"  # The key of the limit on the canonical body.
     upload: bool = False  # The handler reads the body itself, from `call.request`.
     public: bool = False  # No session is needed, and `call.peer` may be empty.
+    # The rest is for documentation only.
+    shape: Any = None  # The body's full type (or a form's fields), if the handler checks it.
+    consumes: str = JSON_TYPE
+    produces: str = JSON_TYPE  # With JSON and no `response`, the answer is 204.
+    statuses: tuple[int, ...] = ()  # Of success, if not just 200 or that 204.
 
     @property
     def name(self) -> str:
