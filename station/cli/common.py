@@ -15,6 +15,8 @@ FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 realm_argument = click.argument("realm_name", metavar="REALM")
+person_argument = click.argument("person")
+field_arguments = click.argument("pairs", metavar="[NAME=TEXT | NAME:=JSON]...", nargs=-1)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 _url_option = click.option(
@@ -29,7 +31,8 @@ _key_option = click.option(
     "key_name",
     envvar="STATION_KEY",
     metavar="NAME",
-    help="Which of your keys to act as. [default: $STATION_KEY, else default]",
+    help="Act as this key of yours, or as the one exported to ./FILE. [default: $STATION_KEY, "
+    "else the one that joined the Realm]",
 )
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import click
 import msgspec
 from filelock import FileLock
 from platformdirs import user_config_path
@@ -16,11 +17,23 @@ from platformdirs import user_config_path
 from station import files
 from station.cli import output
 from station.client import keyfile
+from station.client.values import clean_text
 from station.wire import keys
 from station.wire.keys import Key
 
 DEFAULT_KEY = "default"
-_SHORT = slice(len(keys.CORE_PREFIX), len(keys.CORE_PREFIX) + 16)
+_SHORT_CHARS = 18  # Some 80 bits after the fixed "z6Mk": too many to find a look-alike.
+
+
+def short_key(principal: str) -> str:
+    return principal.removeprefix(keys.CORE_PREFIX)[:_SHORT_CHARS]
+
+
+def passphrase(*, new: bool = False) -> str:
+    """From $STATION_PASSPHRASE, or else from the person."""
+    return os.environ.get("STATION_PASSPHRASE") or str(
+        click.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True)
+    )
 
 
 class KnownRealm(msgspec.Struct):
@@ -81,7 +94,9 @@ class Home:
         return sorted(path.stem for path in (self.folder / "keys").glob("*.key"))
 
     def key(self, name: str | None = None) -> Key:
-        """A key by name. The default one is made on first use."""
+        """A key by name, or in an exported file. The default one is made on first use."""
+        if name and Path(name).name != name:
+            return keyfile.load(name, passphrase)
         path = self.key_path(name or DEFAULT_KEY)
         if not path.exists():
             if path.stem != DEFAULT_KEY:
@@ -103,8 +118,8 @@ class Home:
 
     def person(self, who: str) -> str:
         """The ID of someone given by name or by key."""
-        if who in self.memory.names:
-            return self.memory.names[who]
+        if known := self.memory.names.get(clean_text(who)):
+            return known
         try:
             return keys.core_of(who.strip())
         except ValueError:
@@ -114,6 +129,7 @@ class Home:
             ) from None
 
     def set_name(self, name: str, principal: str) -> None:
+        name = clean_text(name)
         if not re.fullmatch(r"\w[\w .@'-]{0,63}", name) or name in ("you", "station"):
             raise ValueError(f"{name!r} cannot be a name: use a word or two of your own choosing")
         with self.changing() as memory:
@@ -122,4 +138,4 @@ class Home:
 
     def name_of(self, principal: str) -> str:
         named = (name for name, known in self.memory.names.items() if known == principal)
-        return next(named, principal[_SHORT])
+        return next(named, short_key(principal))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,6 @@ if TYPE_CHECKING:
 key_option = click.option(
     "--key", "key_name", envvar="STATION_KEY", metavar="NAME", help="[default: default]"
 )
-
-
-def passphrase(*, new: bool = False) -> str:
-    """From $STATION_PASSPHRASE, or else from the person."""
-    return os.environ.get("STATION_PASSPHRASE") or str(
-        click.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True)
-    )
 
 
 @click.group()
@@ -73,6 +65,7 @@ def new(home: Home, key_name: str) -> None:
 @local
 def export(home: Home, file: Path, key_name: str | None) -> None:
     """Save your key to a new FILE, under a passphrase."""
+    from station.cli.home import passphrase
     from station.client import keyfile
 
     exported = home.key(key_name)
@@ -88,6 +81,7 @@ def export(home: Home, file: Path, key_name: str | None) -> None:
 @local
 def import_key(home: Home, file: Path, key_name: str) -> None:
     """Take in a key that was exported. It never replaces another."""
+    from station.cli.home import passphrase
     from station.client import keyfile
 
     imported = keyfile.load(file, passphrase)

@@ -60,7 +60,6 @@ async def create(session: Session, title: str, join_rule: str, since_join: bool)
 @connected
 async def list_realms(session: Session) -> None:
     """List your Realms: those at the Station, and those that you have used elsewhere."""
-    from station.cli.session import short
     from station.client import Unreachable
 
     known = session.home.memory.realms
@@ -69,15 +68,13 @@ async def list_realms(session: Session) -> None:
         client = await session.connect()
         listed = await session.listed(client)
         found = {id: (title, client.url) for id, title in listed.items()} | found
+        for info in await client.realms():
+            if info.membership == "invite":
+                output.note(f"You are invited to {info.title}:  station join {info.id}")
     except Unreachable:
         if session.url or not found:
             raise
-    if session.as_json:
-        output.dump([{"realm_id": id, "title": t, "url": url} for id, (t, url) in found.items()])
-    elif found:
-        output.table(((short(id), *rest) for id, rest in found.items()), ("ID", "Title", "Station"))
-    else:
-        output.note("You have no Realms yet. Make one:  station realm create Notes")
+    session.listing(("id", "title", "url"), [(id, *rest) for id, rest in found.items()])
 
 
 @realm.command()
@@ -86,13 +83,12 @@ async def list_realms(session: Session) -> None:
 async def show(session: Session, realm_name: str) -> None:
     """Describe a Realm."""
     found = await session.realm(realm_name)
-    members = await found.rows("member_state")
     facts = {
         "title": await found.title(),
         "realm_id": found.id,
         "url": found.client.url,
         "governor": found.verifier.governors[-1].service_id,
-        "members": sum(row.value["membership"] == "join" for row in members),
+        "members": len(await found.members.all()),
         "head": await found.head(),
     }
     if session.as_json:
@@ -110,8 +106,8 @@ async def rename(session: Session, realm_name: str, title: str) -> None:
     """Change a Realm's title."""
     found = await session.realm(realm_name)
     profile = await found.row("realm_profile")
-    receipt = await found.write(
-        "ak.realm.profile", (profile.value if profile else {}) | {"title": title}
+    receipt = await found.admin.set_profile(
+        title, profile.value.get("summary") if profile else None
     )
     session.remember(found, title)
     session.done(receipt, f"Renamed to {title}")

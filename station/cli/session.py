@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from station.cli import output
-from station.cli.home import DEFAULT_KEY, Home, KnownRealm
-from station.client import Client, Entry, Realm, Scope, WrongStation
+from station.cli.home import Home, KnownRealm, short_key
+from station.client import Circle, Client, Entry, Realm, Scope, WrongStation
 from station.client.connection import station_url
+from station.client.people import Member
 from station.client.values import clean_text
 from station.registry import defaults
 from station.wire.ids import TOKEN_CHARS
@@ -21,6 +23,10 @@ _SHORTEST_PREFIX = 4
 
 def short(typed_id: str) -> str:
     return typed_id[-TOKEN_CHARS:][:SHORT_ID]
+
+
+def is_whole(kind: str, text: str) -> bool:
+    return text[:-TOKEN_CHARS] == f"ak:{kind}:"
 
 
 def matching(wanted: str, titles: Mapping[str, str]) -> list[str]:
@@ -91,7 +97,7 @@ class Session:
             self.key_name = self.key_name or known[realm_id].key
             return await self._open(await self.connect(known[realm_id].url), realm_id)
         client = await self.connect()
-        if not (wanted.startswith("ak:realm:") and len(wanted.rpartition(":")[2]) == TOKEN_CHARS):
+        if not is_whole("realm", wanted):
             wanted = pick("Realm", wanted, await self.listed(client), "station realm list")
         realm = await self._open(client, wanted)
         if wanted not in known:
@@ -100,7 +106,7 @@ class Session:
 
     async def listed(self, client: Client) -> dict[str, str]:
         """The titles of the Realms that the Station says this key has joined."""
-        return {}
+        return {info.id: info.title for info in await client.realms() if info.membership == "join"}
 
     async def _open(self, client: Client, realm_id: str) -> Realm:
         realm = await client.realm(realm_id)
@@ -113,14 +119,35 @@ class Session:
         return realm
 
     async def scope(self, realm_name: str, circle: str | None, sidecar: bool) -> Scope:
-        return await self.realm(realm_name)
+        if circle and sidecar:
+            raise ValueError("choose one of --circle and --sidecar")
+        realm = await self.realm(realm_name)
+        if circle is not None:
+            return await self.circle(realm, circle)
+        return await realm.sidecar() if sidecar else realm
+
+    async def circle(self, realm: Realm, wanted: str) -> Circle:
+        titles = {info.id: info.title or "" for info in await realm.circles.all()}
+        return await realm.circles.get(pick("Circle", wanted, titles, "station circle list"))
+
+    async def person(self, realm: Realm, who: str) -> str:
+        """The ID of someone given by name, by key, or as a Realm's listings shorten it."""
+        if who == "you":
+            return realm.client.key.id
+        if who not in self.home.memory.names and who.startswith("z6Mk"):
+            present = [Member.of(row).id for row in await realm.rows("member_state")]
+            found = [core for core in present if short_key(core) == who]
+            if len(found) == 1:
+                return found[0]
+        return self.home.person(who)
 
     def remember(self, realm: Realm, title: str) -> None:
         """Let later runs find a Realm by its title, with no --url or --key."""
         with self.home.changing() as memory:
             known = memory.realms.setdefault(realm.id, KnownRealm(title, realm.client.url))
             known.title, known.url = clean_text(title), realm.client.url
-            known.key = self.key_name or DEFAULT_KEY
+            if self.key_name in self.home.key_names():
+                known.key = self.key_name
         self._realms.append(realm)
 
     def _keep_heads(self) -> None:
@@ -139,13 +166,30 @@ class Session:
             return "station"
         return self.home.name_of(principal) if principal else "-"
 
-    def report(self, json: Any, *lines: object) -> None:
+    def report(self, value: Any, *lines: object) -> None:
         """A command's result, in whichever form was asked for."""
         if self.as_json:
-            output.dump(json)
+            output.dump(value)
         else:
             output.say(*lines)
 
     def done(self, receipt: Entry, *lines: object) -> None:
         """The result of a command that commits one Event."""
         self.report(receipt.view, *lines)
+
+    def listing(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """A table for people, with its IDs cut short, or a JSON array of objects."""
+        if self.as_json:
+            output.dump([dict(zip(columns, row, strict=True)) for row in rows])
+        elif shown := [list(map(_cell, columns, row)) for row in rows]:
+            output.table(shown, [name.replace("_", " ").upper() for name in columns])
+        else:
+            output.note("None.")
+
+
+def _cell(column: str, value: Any) -> str:
+    if column == "id":
+        return short(value)
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)

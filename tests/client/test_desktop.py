@@ -1,6 +1,5 @@
 """The blocking client and the outbox."""
 
-
 import pytest
 
 from station import Key, Station
