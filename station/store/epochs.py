@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from station.realm.encryption import GROUP
 from station.wire.canonical import loads
 from station.wire.ids import digest
-from station.wire.refusal import Code, Refusal
+from station.wire.refusal import Code, Refusal, precondition
 
 if TYPE_CHECKING:
     from station.store.realms import StoredRealm
@@ -80,6 +81,16 @@ def check(realm: StoredRealm, epoch: Epoch) -> None:
     ):
         detail = f"the MLS state of {epoch.stream} at epoch {epoch.number} differs from its log"
         raise Refusal(Code.DIGEST_MISMATCH, detail)
+
+
+def check_current(realm: StoredRealm) -> None:
+    """Refuse a Realm in which some group lacks the state that its next Commit needs."""
+    for row in realm.rows(GROUP):
+        epoch = get(realm, row.key, row.value["epoch"])
+        if epoch is None or epoch.state is None:
+            detail = f"the MLS state of {row.key} at epoch {row.value['epoch']} is missing"
+            raise precondition("mls_state_unavailable", detail)
+        check(realm, epoch)
 
 
 def import_epoch(txn: Transaction, realm: StoredRealm, epoch: Epoch) -> None:
