@@ -121,7 +121,7 @@ async def test_a_closed_strand_takes_no_messages(realm):
     strand = await realm.strands.create("Plans")
     sent = await realm.send("one", strand=strand.id)
     with refused("failed_precondition", "track_unknown"):
-        await realm.send("two", strand=strand.id, track_name="other")
+        await realm.write("ak.message.create", sent.payload | {"track_name": "other"})
     await realm.strands.archive(strand)
     for write in (realm.send("two", strand=strand.id), realm.revise(sent, "two")):
         with refused("failed_precondition", "strand_not_active"):
