@@ -3,6 +3,7 @@
 A suite is a module of this package with `async def run(run: Run)`.
 """
 
+import asyncio
 import os
 import random
 import statistics
@@ -98,6 +99,14 @@ class Server(Served):
     def cpu_seconds(self):
         fields = (self._proc / "stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    async def calm(self):
+        """Wait until it has nearly stopped using the CPU."""
+        while True:
+            before = self.cpu_seconds()
+            await asyncio.sleep(0.3)
+            if self.cpu_seconds() - before < 0.05:
+                return
 
     def descriptors(self):
         return len(list((self._proc / "fd").iterdir()))
