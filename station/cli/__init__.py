@@ -15,12 +15,19 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Everyday use": {
         "realms": ("realm",),
         "messages": ("send", "log", "edit", "redact"),
+        "records": ("record",),
+    },
+    "People": {
+        "people": ("invite", "join", "leave", "member"),
+        "grants": ("grant",),
+        "circles": ("circle",),
     },
     "Making room": {
         "room": ("usage", "settle", "retention", "prune"),
     },
     "Keys and Stations": {
         "keys": ("key", "name"),
+        "recovery": ("recovery",),
         "stations": ("status", "trust", "token"),
     },
     "Running a Station": {
