@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import random
 import re
 import time
 from collections import Counter
@@ -40,6 +41,14 @@ async def messages(scope, count, size=1024):
     """Requests that each submit a new message of `size` bytes."""
     frame = await framer(scope.client, "POST", EVENTS)
     return [frame(b'{"event":%b}' % (await scope.compose(text(size))).raw) for _ in range(count)]
+
+
+async def mixed(scopes, count):
+    """`count` messages, from all of them in no order."""
+    each = -(-count // len(scopes))
+    requests = [one for scope in scopes for one in await messages(scope, each)]
+    random.shuffle(requests)
+    return requests
 
 
 @dataclass

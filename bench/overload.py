@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import random
 import re
 import resource
 import statistics
@@ -47,14 +46,6 @@ async def community(members=0, **options):
         yield served, realms
 
 
-async def mixed(realms, count):
-    """`count` messages, from all of them in no order."""
-    each = -(-count // len(realms))
-    requests = [one for realm in realms for one in await load.messages(realm, each)]
-    random.shuffle(requests)
-    return requests
-
-
 async def connect(url):
     parts = urlsplit(url)
     return await asyncio.open_connection(parts.hostname, parts.port)
@@ -69,7 +60,7 @@ async def crowd(run):
     size, count = run.size(2000), int(run.floor * run.seconds / 2)
     async with community(size) as (served, realms):
         peak = await load.commit_rate(run, served.url, realms[0])
-        requests = await mixed(realms, count)
+        requests = await load.mixed(realms, count)
         result = await load.drive(served.url, requests, size, run.seconds, commit_or_hint)
     assert "dropped" not in result.statuses
     name = f"{size:,} connections and identities, against the peak"
@@ -88,7 +79,7 @@ async def flood(run):
             )
             return result.all_ok().percentile(99)
 
-        calm = await polite_beside(await mixed(others, count), len(others))
+        calm = await polite_beside(await load.mixed(others, count), len(others))
         flooded = await polite_beside(await load.messages(flooder, count), 500)
     note = f"{flooded:.1f} ms against {calm:.1f} ms"
     run.report("A polite peer's p99 in a flood, against equals", flooded / calm, under=3, note=note)
