@@ -15,7 +15,8 @@ from station.wire.refusal import Code, Refusal
 REFUSED, UNREACHABLE, UNVERIFIED = 1, 3, 4  # Exit statuses. Click has 2 for wrong usage.
 
 _NEXT = {
-    Code.CAPABILITY_DENIED: "`station key show` prints the key that you are acting as.",
+    Code.CAPABILITY_DENIED: "An admin can give you rights with `station grant give`, to the key "
+    "that `station key show` prints.",
     Code.NOT_FOUND: "If you have been invited, run `station join` with the link first.",
 }
 
