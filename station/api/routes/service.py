@@ -1,5 +1,6 @@
 """What a client does first: learn about the Station, and sign in."""
 
+import asyncio
 from math import ceil
 from typing import Any
 
@@ -56,6 +57,14 @@ async def describe(call: Call) -> Reply:
     return Reply(canonical.dumps(document))
 
 
+async def openapi(call: Call) -> Reply:
+    """These operations as an OpenAPI document."""
+    from station.api.openapi import document  # Most Stations are never asked.
+
+    made = await asyncio.to_thread(document, tuple(call.door.operations))
+    return Reply(canonical.dumps(made | {"servers": [{"url": call.base_url}]}))
+
+
 async def sign_in(call: Call) -> Reply:
     """Exchange a DPoP proof for a bearer token. Without a proof, the 401 carries a nonce."""
     door, request = call.door, call.request
@@ -82,6 +91,14 @@ OPERATIONS = (
         "GET",
         "/_arkret/describe",
         describe,
+        response=dict[str, Any],
+        public=True,
+    ),
+    Operation(
+        "ak.x_station.openapi.read.v1",
+        "GET",
+        "/_station/openapi.json",
+        openapi,
         response=dict[str, Any],
         public=True,
     ),
