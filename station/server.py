@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, Self
 from station import config as configuration
 from station.api.door import Door
 from station.api.listener import bind, tls_context, url_of
+from station.api.operation import Operation
 from station.api.ops import Ops
 from station.api.routes import OPERATIONS
 from station.authority import Authority, Clock
@@ -42,6 +43,7 @@ class Station:
     settings: Settings
     authority: Authority
     door: Door
+    _operations: Sequence[Operation] = OPERATIONS
 
     def __init__(
         self,
@@ -70,27 +72,30 @@ class Station:
         """Open the data folder and listen. A failure leaves nothing open."""
         if self._opened:
             raise RuntimeError("this Station is already running")
-        self.settings = settings = self.load_settings()
-        tls = tls_context(settings.server)
         async with AsyncExitStack() as stack:
-            # The ports come first, so that a taken one doesn't leave a new data folder behind.
-            sock = stack.enter_context(bind(settings.server.listen, "--listen"))
-            ops_sock = None
-            if settings.ops.listen:
-                ops_sock = stack.enter_context(bind(settings.ops.listen, "--ops-listen"))
-            self.authority = await Authority.open(
-                self.data_dir, settings, clock=self._clock, seed=self._seed
-            )
-            stack.push_async_callback(self.authority.close)
-            self.door = Door(sock, tls, self.authority, settings, self.data_dir, OPERATIONS)
-            if ops_sock:  # It closes after the door, so that /readyz can report the drain.
-                stack.push_async_callback(Ops(ops_sock, self.door).listener.close)
-            stack.push_async_callback(self.door.close)
-            self.url = url_of(sock, secure=tls is not None)
-            self.ops_url = url_of(ops_sock) if ops_sock else None
-            self.service_id = self.authority.key.id
+            await self._open(stack)
             self._opened = stack.pop_all()
         return self
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        self.settings = settings = self.load_settings()
+        tls = tls_context(settings.server)
+        # The ports come first, so that a taken one doesn't leave a new data folder behind.
+        sock = stack.enter_context(bind(settings.server.listen, "--listen"))
+        ops_sock = None
+        if settings.ops.listen:
+            ops_sock = stack.enter_context(bind(settings.ops.listen, "--ops-listen"))
+        self.authority = await Authority.open(
+            self.data_dir, settings, clock=self._clock, seed=self._seed
+        )
+        stack.push_async_callback(self.authority.close)
+        self.door = Door(sock, tls, self.authority, settings, self.data_dir, self._operations)
+        if ops_sock:  # It closes after the door, so that /readyz can report the drain.
+            stack.push_async_callback(Ops(ops_sock, self.door).listener.close)
+        stack.push_async_callback(self.door.close)
+        self.url = url_of(sock, secure=tls is not None)
+        self.ops_url = url_of(ops_sock) if ops_sock else None
+        self.service_id = self.authority.key.id
 
     async def close(self) -> None:
         """Drain, then close the storage. Closing twice is harmless, and `start` works again."""
@@ -113,11 +118,9 @@ class Station:
 
     @classmethod
     @contextmanager
-    def background(
-        cls, data_dir: str | os.PathLike[str] | None = None, **options: Any
-    ) -> Iterator[Self]:
+    def background(cls, *args: Any, **options: Any) -> Iterator[Self]:
         """Run a Station on a thread and loop of its own for the length of a `with` block."""
-        station = cls(data_dir, **options)
+        station = cls(*args, **options)
         started: Future[None] = Future()
         stop: Future[None] = Future()
         finished: Future[None] = Future()

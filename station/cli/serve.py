@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -25,6 +26,12 @@ import click
 @click.option(
     "--ops-listen", metavar="HOST:PORT", help='Address for health and metrics; "" opens none.'
 )
+@click.option(
+    "--ephemeral",
+    is_flag=True,
+    help="For tests: free ports, throwaway data, and a clock and faults that they can set.",
+)
+@click.option("--seed", type=int, metavar="N", help="With --ephemeral, a fixed identity.")
 @click.option("--json", "as_json", is_flag=True, help="Once ready, print one line of JSON.")
 @click.option(
     "--exit-with-parent",
@@ -37,21 +44,30 @@ def serve(
     preset: str | None,
     listen: str | None,
     ops_listen: str | None,
+    ephemeral: bool,
+    seed: int | None,
     as_json: bool,
     exit_with_parent: bool,
 ) -> None:
     """Run a Station until Ctrl-C or SIGTERM."""
+    if ephemeral and data_dir:
+        raise click.UsageError("--ephemeral keeps no data, so it takes no --data-dir")
+    if seed is not None and not ephemeral:
+        raise click.UsageError("--seed makes a key that anyone can know, so it needs --ephemeral")
+
     from station.cli import process
     from station.config import StartupError
     from station.server import Station
 
-    station = Station(
-        data_dir,
-        listen=listen,
-        ops_listen=True if ops_listen is None else ops_listen,
-        config=config,
-        preset=preset,
-    )
+    options: dict[str, Any] = {"listen": listen, "config": config, "preset": preset}
+    station: Station
+    if ephemeral:
+        from station.ephemeral import ANY_PORT, EphemeralStation
+
+        ops = ANY_PORT if ops_listen is None else ops_listen
+        station = EphemeralStation(seed=seed, ops_listen=ops, **options)
+    else:
+        station = Station(data_dir, ops_listen=ops_listen is None or ops_listen, **options)
     try:
         process.run(station, as_json=as_json, exit_with_parent=exit_with_parent)
     except StartupError as error:

@@ -1,0 +1,73 @@
+"""Fixtures that give tests a real Station. pytest finds them once the package is installed.
+
+Every run of pytest imports this module, so the Station itself is imported at first use.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from station.server import Station
+
+
+class Peer:
+    """An ephemeral Station on a thread of its own, so plain and async tests can both call it."""
+
+    def __init__(self, station: Station) -> None:
+        self.url = station.url
+        self.ops_url = station.ops_url
+        self.service_id = station.service_id
+
+    def inject(self, kind: str, **options: Any) -> None:
+        """Add a fault, such as `inject("rate_limited", count=2, retry_after_ms=10)`."""
+        self._call("PUT", "faults", {"faults": [*self.pending_faults(), {"kind": kind, **options}]})
+
+    def pending_faults(self) -> list[dict[str, Any]]:
+        """The faults that have yet to happen."""
+        return list(self._call("GET", "faults")["faults"])
+
+    def clear_faults(self) -> None:
+        self._call("PUT", "faults", {"faults": []})
+
+    def set_clock(self, now: str | None) -> None:
+        """Stop the clock at a time like "2030-01-01T00:00:00.000Z", or with None let it run."""
+        self._call("PUT", "clock", {"now": now})
+
+    def advance_clock(self, seconds: float) -> None:
+        """Move the clock ahead, and stop it there."""
+        self._call("PUT", "clock", {"advance_ms": round(seconds * 1000)})
+
+    def _call(self, method: str, name: str, body: object = None) -> Any:
+        from http.client import HTTPConnection
+
+        from station.wire.refusal import Refusal
+
+        with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            data = None if body is None else json.dumps(body)
+            connection.request(method, f"/_station/dev/{name}", data)
+            response = connection.getresponse()
+            answer = json.load(response)
+        if response.status != 200:
+            raise Refusal.from_problem(answer)
+        return answer
+
+
+@pytest.fixture
+def make_ephemeral_station() -> Iterator[Callable[..., Peer]]:
+    """`make_ephemeral_station(seed=1, overrides={"limits": {...}})` starts one for this test."""
+    from station.ephemeral import EphemeralStation
+
+    with ExitStack() as stack:
+        yield lambda **options: Peer(stack.enter_context(EphemeralStation.background(**options)))
+
+
+@pytest.fixture
+def ephemeral_station(make_ephemeral_station: Callable[..., Peer]) -> Peer:
+    """A new, empty Station with the default settings, whose clock and faults the test controls."""
+    return make_ephemeral_station()
