@@ -46,6 +46,7 @@ CREATE TABLE streams (
     row_bytes INTEGER NOT NULL DEFAULT 0,
     settleable INTEGER NOT NULL DEFAULT 0,
     frame_bytes INTEGER NOT NULL DEFAULT 0,
+    log_bytes INTEGER NOT NULL DEFAULT 0,  -- of its entries and stubs
     UNIQUE (realm, id)
 );
 

@@ -234,8 +234,10 @@ class Transaction(Tables):
     def flush(self) -> None:
         if not self._streams:  # Every append moves a stream.
             return
+        grown = dict.fromkeys(self._streams, 0)
         for number, entries in self._entries.items():
             self._insert(f"stream_{number}", entries)
+            grown[number] = sum(len(stub or b"") + len(view) for *_, stub, view in entries)
         self._insert("journal", self._journal)
         self._insert("subjects", self._subjects)
         self._insert(
@@ -245,8 +247,8 @@ class Transaction(Tables):
             " audience = excluded.audience, settles = excluded.settles, data = excluded.data",
         )
         self.db.executemany(
-            f"UPDATE streams SET {_SET_STREAM} WHERE num = ?",
-            [(*astuple(stream)[1:], number) for number, stream in self._streams.items()],
+            f"UPDATE streams SET {_SET_STREAM}, log_bytes = log_bytes + ? WHERE num = ?",
+            [(*astuple(stream)[1:], grown[n], n) for n, stream in self._streams.items()],
         )
         for buffer in (self._entries, self._journal, self._subjects, self._rows, self._streams):
             buffer.clear()
