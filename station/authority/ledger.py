@@ -15,6 +15,7 @@ from station.realm import gate, history, kinds, snapshot
 from station.realm.kind import Attempt, Write
 from station.realm.state import Draft
 from station.registry import Settings
+from station.store import continuity
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Record, Transaction
 from station.wire import schema
@@ -77,6 +78,7 @@ class Ledger:
             if not all(found):
                 raise Refusal(Code.DUPLICATE_CONFLICT, "this Realm was created by other Events")
             return Outcome([outcome.commits[0] for outcome in found if outcome], duplicate=True)
+        continuity.check_new(txn, genesis)
         txn.require_room()
         governor = Governor(self._key.id, 0, genesis.id)
         realm = txn.unborn(genesis.realm_id, genesis.principal, Standing.GOVERNING, governor)

@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 from station.config import StartupError
-from station.store import epochs, keypackages
+from station.store import continuity, epochs, keypackages
 
 APPLICATION_ID = int.from_bytes(b"ARKS")
 PAGE_BYTES = 16384  # Five entries of a 1 KiB message fill a page.
@@ -116,7 +116,7 @@ CREATE TABLE stream_{} (
 )"""
 
 # Step N takes a database from version N to N + 1. A released step is never edited.
-STEPS: tuple[str, ...] = ("".join((_CORE, epochs.SCHEMA, keypackages.SCHEMA)),)
+STEPS: tuple[str, ...] = ("".join((_CORE, continuity.SCHEMA, epochs.SCHEMA, keypackages.SCHEMA)),)
 VERSION = len(STEPS)
 
 

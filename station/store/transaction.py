@@ -57,6 +57,7 @@ class Transaction(Tables):
         super().__init__(db, recent)
         self.settings = settings
         self.full = False  # Whether the storage budget is used up.
+        self.restored_at = 0  # When the database was last found to be an old copy, if ever.
         self._cache: OrderedDict[str, StoredRealm] = OrderedDict()
         self._footprint = 0  # Of the cached Realms, each as of its last transaction.
         self._entries: defaultdict[int, list[tuple[Any, ...]]] = defaultdict(list)
