@@ -90,6 +90,8 @@ class Limits(Table, frozen=True):
     mls_binding_depth: Positive
     mls_binding_items: Positive
     epoch_gap: Positive
+    push_route_writes: Positive
+    push_target_days: Positive
     push_routes_per_device: Positive
     welcome_page_default: Positive
     welcome_page_max: Positive

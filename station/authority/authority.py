@@ -10,6 +10,7 @@ from station.authority.clock import Clock
 from station.authority.core import Core
 from station.authority.directory import Directory
 from station.authority.intake import Intake
+from station.authority.mail import Mail
 from station.authority.projections import Projections
 from station.authority.queries import Queries
 from station.authority.reads import Reads
@@ -33,6 +34,7 @@ class Authority:
         self.reads = Reads(core, self.projections)
         self.snapshots = Snapshots(core, self.projections)
         self.directory = Directory(core)
+        self.mail = Mail(core)
         self.queries = Queries(core, self.reads)
 
     @classmethod

@@ -6,6 +6,7 @@ from station.client.client import Client
 from station.client.errors import Unreachable, Unverified, WrongStation
 from station.client.grants import constraint
 from station.client.links import Link
+from station.client.mail import Delivery, Letter, Mailbox
 from station.client.objects import Item, Page
 from station.client.realm import Realm
 from station.client.results import Entry, Receipt, Row, Snapshot
@@ -15,9 +16,12 @@ __all__ = [
     "BlockingClient",
     "Circle",
     "Client",
+    "Delivery",
     "Entry",
     "Item",
+    "Letter",
     "Link",
+    "Mailbox",
     "Page",
     "Realm",
     "Receipt",

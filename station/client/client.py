@@ -15,6 +15,7 @@ from station.client import listing
 from station.client.connection import Connection
 from station.client.errors import verifying
 from station.client.links import Link
+from station.client.mail import Mail
 from station.client.outbox import Outbox
 from station.client.pacing import Pacer
 from station.client.realm import Realm
@@ -68,6 +69,7 @@ class Client:
         self.url = self.connection.url
         self.key = key
         self.clock = clock
+        self.mail = Mail(self)
         self._offline = offline
         self._stamped = 0
         self._verifiers: dict[str, Verifier] = {}

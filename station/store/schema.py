@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 from station.config import StartupError
-from station.store import continuity, epochs, keypackages
+from station.store import continuity, epochs, keypackages, mail
 
 APPLICATION_ID = int.from_bytes(b"ARKS")
 PAGE_BYTES = 16384  # Five entries of a 1 KiB message fill a page.
@@ -115,8 +115,10 @@ CREATE TABLE stream_{} (
     entry BLOB NOT NULL
 )"""
 
+_FEATURES = (continuity, epochs, keypackages, mail)
+
 # Step N takes a database from version N to N + 1. A released step is never edited.
-STEPS: tuple[str, ...] = ("".join((_CORE, continuity.SCHEMA, epochs.SCHEMA, keypackages.SCHEMA)),)
+STEPS: tuple[str, ...] = (_CORE + "".join(feature.SCHEMA for feature in _FEATURES),)
 VERSION = len(STEPS)
 
 

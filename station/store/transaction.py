@@ -89,6 +89,7 @@ class Transaction(Tables):
         self.writes = 0
         self.landed: list[Landed] = []
         self.altered: set[str] = set()  # Realms whose Header changed, or that were removed.
+        self.mailed: set[tuple[str, str]] = set()  # The keys and devices that were sent mail.
         self.erased = False  # Content was erased, and copies of it remain in the WAL.
         self._used: dict[StoredRealm, int] = {}  # Each one's footprint when first used.
         self._unfiled = {tag_of(event_id) for event_id in event_ids}

@@ -1,12 +1,13 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import directory, log, queries, service, state
+from station.api.routes import directory, log, mail, queries, service, state
 
 _FEATURES = (
     service,
     log,
     state,
     directory,
+    mail,
     queries,
 )
 
