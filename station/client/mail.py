@@ -89,18 +89,22 @@ class Device:
     bytes: int | None = None
 
 
+def device_path(device_id: str) -> str:
+    return f"{DEVICES}/{schema.convert(device_id, schema.DeviceId, 'device_id')}"
+
+
 class Mail:
     def __init__(self, client: Client) -> None:
         self._client = client
 
     def mailbox(self, device_id: str) -> Mailbox:
         """A handle on the mailbox of one of this key's devices, open or not."""
-        return Mailbox(self._client, schema.convert(device_id, schema.DeviceId, "device_id"))
+        return Mailbox(self._client, device_id)
 
     async def open(self, device_id: str | None = None) -> Mailbox:
         """Open a device's mailbox, or a new device's. Keep its `device_id` for next time."""
         box = self.mailbox(device_id or f"ak:device:{uuid7(self._client.clock())}")
-        await self._client.call("PUT", f"{DEVICES}/{box.device_id}")
+        await self._client.call("PUT", device_path(box.device_id))
         return box
 
     async def devices(self, owner: str | None = None) -> list[Device]:
@@ -246,7 +250,7 @@ class Mailbox:
 
     async def close(self) -> int:
         """Remove the device, with its mail, KeyPackages and push routes. Counts the mail lost."""
-        return _pruned(await self._client.call("DELETE", f"{DEVICES}/{self.device_id}"))
+        return _pruned(await self._client.call("DELETE", device_path(self.device_id)))
 
 
 def _pruned(answer: Json) -> int:
