@@ -3,27 +3,48 @@
 from __future__ import annotations
 
 import os
+import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from station import files
 from station.config import StartupError
 from station.wire.keys import Key
+from station.wire.times import millis
 
 DATABASE = "station.db"
+WAL = "station.db-wal"
 KEY = "station.key"
 MARK = "high-water"
 LOCK = "station.lock"
+LAST_BACKUP = "last-backup"
+RESTORING = "restoring"  # A folder that is there until `station restore` has finished.
+
+_MARK = struct.Struct(">QQq")
+
+
+class Mark(NamedTuple):
+    """How far the database has got."""
+
+    seq: int = 0  # Of the last Commit.
+    changes: int = 0  # To Realms' standings.
+    at: int = 0  # The time of the last Commit.
+
+    def exceeds(self, other: Mark) -> bool:
+        return self.seq > other.seq or self.changes > other.changes
 
 
 class Folder:
     """A data folder that this process holds alone, from construction until `close`.
 
-    The mark is the sequence number of the last Commit, kept outside the database so that an
-    older database copied into place is noticed. It is written after each transaction and is not
-    synced: after a power cut it can only be behind, which is harmless.
+    The mark is kept outside the database, so that an older database copied into place is noticed.
+    It is written after each transaction and is not synced: after a power cut it can only be
+    behind, which is harmless. It is made before the key, so a key without one has been brought
+    from elsewhere, and `high_water` is then None.
     """
 
     def __init__(self, path: Path, seed: bytes | None = None) -> None:
@@ -42,47 +63,80 @@ class Folder:
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
-                raise StartupError(
-                    f"cannot use {error.filename or path}: {error.strerror}",
-                    "the data folder must be a folder that this user can write",
-                ) from error
+                raise unusable(path, error) from error
             raise
 
     def _open(self, seed: bytes | None) -> None:
-        mark = self.path / MARK
-        self.high_water = int.from_bytes(mark.read_bytes()[:8]) if mark.exists() else 0
+        if (self.path / RESTORING).exists():
+            raise StartupError(
+                f"a restore into {self.path} did not finish", "run `station restore` again"
+            )
+        self.high_water: Mark | None = read_mark(self.path)
         used = self.database.exists() and self.database.stat().st_size > 0
-        if self.high_water and not used:
+        if self.high_water and self.high_water.seq and not used:
             raise StartupError(
                 f"{self.database} is missing or empty, and this Station has signed Commits",
                 "restore a backup into a new folder with `station restore`",
             )
         if not used and not os.path.lexists(self.path / KEY):
+            self.mark(Mark())
             key = Key(seed) if seed else Key.generate()
             files.write_file(self.path / KEY, f"{key.seed.hex()}\n".encode())
         self.key = read_key(self.path)
         # SQLite gives its WAL the permissions of the database, so make that file first.
         os.close(os.open(self.database, os.O_RDWR | os.O_CREAT, 0o600))
-        binary = getattr(os, "O_BINARY", 0)
-        self._mark = os.open(mark, os.O_RDWR | os.O_CREAT | binary, 0o600)
         if not used:
-            # Claim the mark's block now, so that a full disk can't refuse it later.
-            self.mark(0)
             files.sync_folder(self.path)
+        sync_wal(self.path)
 
-    def mark(self, seq: int) -> None:
+    def mark(self, mark: Mark) -> None:
+        data = _MARK.pack(*mark)
+        if self.high_water is None:
+            files.write_file(self.path / MARK, data)
+        if self._mark < 0:
+            self._mark = os.open(self.path / MARK, os.O_RDWR | getattr(os, "O_BINARY", 0))
+        # In place, so that a full disk can't refuse it.
         if sys.platform == "win32":
             os.lseek(self._mark, 0, os.SEEK_SET)
-            os.write(self._mark, seq.to_bytes(8))
+            os.write(self._mark, data)
         else:
-            os.pwrite(self._mark, seq.to_bytes(8), 0)
-        self.high_water = seq
+            os.pwrite(self._mark, data, 0)
+        self.high_water = mark
 
     def close(self) -> None:
         if self._mark >= 0:
             os.close(self._mark)
             self._mark = -1
         self._lock.release()
+
+
+def unusable(folder: Path, error: OSError) -> StartupError:
+    return StartupError(
+        f"cannot use {error.filename or folder}: {error.strerror}",
+        "the data folder must be a folder that this user can write, with room to spare",
+    )
+
+
+def sync_wal(folder: Path) -> None:
+    """A kill can leave a transaction written and not synced. SQLite would show it to readers."""
+    with suppress(FileNotFoundError), open(folder / WAL, "r+b") as wal:
+        files.sync(wal.fileno())
+        files.sync_folder(folder)
+
+
+def read_mark(folder: Path) -> Mark | None:
+    try:
+        return Mark(*_MARK.unpack((folder / MARK).read_bytes()))
+    except (FileNotFoundError, struct.error):
+        return None
+
+
+def last_backup(folder: Path) -> int | None:
+    """When the last backup that succeeded began, in milliseconds."""
+    try:
+        return millis((folder / LAST_BACKUP).read_text("ascii").strip())
+    except (OSError, TypeError, ValueError):
+        return None
 
 
 def read_key(folder: Path) -> Key:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,7 +15,7 @@ from station.config import StartupError
 from station.registry import Settings
 from station.store import faults
 from station.store.connection import Connection
-from station.store.folder import Folder
+from station.store.folder import Folder, unusable
 from station.store.log import Recent
 from station.store.readers import Readers
 from station.store.realms import Tables
@@ -40,6 +41,7 @@ class Store:
         # Why the last write failed, until one succeeds. Damage stays until a restart.
         self.fault: str | None = None
         self._damaged = False
+        self._probe_at = 0.0
         self._closing = AsyncExitStack()
 
     @classmethod
@@ -58,6 +60,8 @@ class Store:
                 raise StartupError(
                     f"cannot open {store.folder.database}: {error}", remedy
                 ) from None
+            if isinstance(error, OSError):
+                raise unusable(path, error) from None
             raise
         return store
 
@@ -97,9 +101,8 @@ class Store:
             if faults.code_of(error) == sqlite3.SQLITE_BUSY:
                 raise Locked from error
             raise self._note(error) from error
-        if self.fault and not self._damaged and self.writer.txn.writes:
-            log.warning("writes succeed again")
-            self.fault = None
+        if self.fault and self.writer.txn.writes:
+            self._recovered()
         return durable
 
     async def tidy(self, *, resting: bool) -> bool:
@@ -110,10 +113,25 @@ class Store:
             return self.writer.unscrubbed or (resting and self.writer.free_pages > 0)
 
         try:
-            return await self._connection.run(work)
+            more = await self._connection.run(work)
         except sqlite3.Error as error:
             self._note(error)
-            return False
+            more = False
+        return await self._still_failing() or more
+
+    async def _still_failing(self) -> bool:
+        """An unready Station may be sent no writes, so it must find out for itself."""
+        if self.fault and not self._damaged and time.monotonic() >= self._probe_at:
+            self._probe_at = time.monotonic() + self.settings.storage.retry_after
+            with suppress(sqlite3.Error):
+                await self._connection.run(lambda _: self.writer.probe())
+                self._recovered()
+        return bool(self.fault) and not self._damaged
+
+    def _recovered(self) -> None:
+        if not self._damaged:
+            log.warning("writes succeed again")
+            self.fault = None
 
     def _note(self, error: sqlite3.Error) -> Refusal:
         fault = f"{self.folder.database}: {error}"

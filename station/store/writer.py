@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 from station.config import StartupError
 from station.registry import KIB, MIB, Settings
-from station.store import faults, schema
-from station.store.folder import KEY, Folder
+from station.store import continuity, faults, schema
+from station.store.folder import KEY, WAL, Folder, Mark
 from station.store.log import Recent
-from station.store.realms import Standing
 from station.store.transaction import Landed, Transaction
 
 log = logging.getLogger(__name__)
@@ -22,6 +21,9 @@ log = logging.getLogger(__name__)
 Job = Callable[[Transaction], Any]
 
 _SAMPLE_SECONDS = 0.02  # How stale the measure of used storage may get while writes go on.
+_PATIENCE = (
+    50  # A reader that outlasts a checkpoint's wait is not waited for during this many more.
+)
 
 
 class Durable(NamedTuple):
@@ -45,16 +47,20 @@ class Writer:
         self._db = db
         self._folder = folder
         self._settings = settings
-        self._wal = folder.database.with_name(folder.database.name + "-wal")
+        self._wal = folder.path / WAL
         self._stale = False  # The Transaction's memory may differ from the disk.
         self._sampled = 0.0
+        self._impatient_until = 0.0
         self.unscrubbed = False  # The WAL still holds erased content.
         self.database_bytes = 0
         self.other_bytes: Callable[[], int] = int  # What the folder holds outside the database.
         self._prepare()
         self.txn = Transaction(db, recent, settings)
-        if folder.high_water > self.txn.seq:
+        self._changes = continuity.changes(self.txn)
+        if folder.high_water is None or folder.high_water.exceeds(self._reached()):
             self._found_restored()
+        folder.mark(self._reached())
+        self.txn.restored_at = continuity.restored_at(self.txn)
 
     def _prepare(self) -> None:
         db, folder, database = self._db, self._folder, self._settings.database
@@ -85,13 +91,19 @@ class Writer:
         schema.migrate(db, version, folder.key.id)
 
     def _found_restored(self) -> None:
-        log.warning(
-            "the database is older than the last Commit signed from this folder, so its Realms "
-            "are read-only until they catch up or the operator reopens them"
-        )
-        sql = "UPDATE realms SET standing = ? WHERE standing = ?"
-        self._db.execute(sql, (Standing.RESTORED, Standing.GOVERNING))
-        self._folder.mark(self.txn.seq)
+        mark = self._folder.high_water or Mark()
+        at = max(time.time_ns() // 1_000_000, mark.at, self.txn.last_at)
+        self._db.execute("BEGIN IMMEDIATE")
+        closed = continuity.note_restore(self.txn, at)
+        self._db.execute("COMMIT")
+        if closed:
+            log.warning(
+                "the database is a copy, and may lack Commits that this Station has signed, so "
+                "its Realms are read-only: catch them up, and then run `station reopen`"
+            )
+
+    def _reached(self) -> Mark:
+        return Mark(self.txn.seq, self._changes, self.txn.last_at)
 
     def commit(self, jobs: Sequence[Job], now: int, event_ids: Sequence[str]) -> Durable:
         """Run jobs in order in one transaction. A storage fault fails them all, and is raised.
@@ -110,6 +122,8 @@ class Writer:
                 txn.begin(now, event_ids)
                 outcomes = self._run(jobs, failed)
                 if outcomes is not None:
+                    if txn.altered:
+                        continuity.count_change(txn)
                     txn.finish()
                     self._db.execute("COMMIT")
                     self._stale = False
@@ -117,10 +131,11 @@ class Writer:
             finally:
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
-        if txn.seq > self._folder.high_water:
+        self._changes += bool(txn.altered)
+        if (reached := self._reached()) != self._folder.high_water:
             # The Commits are durable whatever happens here, and must be answered as such.
             with suppress(OSError):
-                self._folder.mark(txn.seq)
+                self._folder.mark(reached)
         self.unscrubbed |= txn.erased
         if self.unscrubbed or txn.full or time.monotonic() > self._sampled + _SAMPLE_SECONDS:
             self.tidy()
@@ -153,14 +168,30 @@ class Writer:
                 self._vacuum()
             # Overlapping readers keep SQLite's own checkpoints from starting the WAL afresh.
             if wal > limit or ((resting or tight or self.unscrubbed) and self._wal_bytes()):
-                busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                self.unscrubbed &= bool(busy)
+                self.unscrubbed &= not self._empty_wal()
             (pages,) = self._db.execute("PRAGMA page_count").fetchone()
             self.database_bytes = pages * schema.PAGE_BYTES + self._wal_bytes()
             self.txn.full = self.database_bytes >= budget
         except (sqlite3.Error, OSError) as error:
             log.debug("could not tidy the database: %s", error)
         self._sampled = time.monotonic()
+
+    def probe(self) -> None:
+        """Write something that changes nothing, to learn whether writes work."""
+        self._db.execute(f"PRAGMA user_version = {schema.VERSION}")
+
+    def _empty_wal(self) -> bool:
+        """A backup reads for a long time, and waiting for it again and again would stall writes."""
+        wait = self._settings.database.busy_timeout
+        patient = time.monotonic() >= self._impatient_until
+        self._db.execute(f"PRAGMA busy_timeout = {round(wait * 1000) * patient}")
+        try:
+            busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {round(wait * 1000)}")
+        if busy and patient:
+            self._impatient_until = time.monotonic() + wait * _PATIENCE
+        return not busy
 
     @property
     def free_pages(self) -> int:
