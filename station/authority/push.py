@@ -67,7 +67,7 @@ class Push:
         tracked = core.settings.rate_limiting.max_tracked_peers
         rate = self._limits.push_route_writes
         self._writes = Bucket("push_route_writes", rate, rate, _MINUTE, tracked)
-        self.wakeups = Wakeups(core)
+        self._wakeups = Wakeups(core)
         core.sweeps.append(self._sweep)
 
     async def register(self, request: Registration, peer: str) -> Json:
@@ -92,10 +92,8 @@ class Push:
             push.put_target(txn, target)
             return target
 
-        try:
-            return _target_json(await self._core.write(job))
-        finally:
-            self.wakeups.expect()  # A write that missed its deadline may still land.
+        self._wakeups.registered = True
+        return _target_json(await self._core.write(job))
 
     def _target(self, address: Address, registration: str, gateway: str, now: int) -> Target:
         # An ID is given out during one epoch and lasts to the end of the next, so a device that

@@ -11,7 +11,9 @@ import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import aiohttp
 
@@ -63,21 +65,15 @@ class Wakeups:
         self._noted = asyncio.Event()
         self._in_flight = 0
         self._counts = Counter({"sent": 0, "failed": 0, "dropped": 0})
-        # Notes are taken until a round finds no target, and again from the next registration.
-        self._listening = True
-        self._registrations = 0
+        self._had_targets = True  # When the Station started, until that is known.
+        self.registered = False  # Since then. With neither, no notes are taken.
         core.gauges.append(self._gauges)
         if self._gateways:
             core.sequencer.listeners.append(self._note)
             core.spawn(self._serve())
 
-    def expect(self) -> None:
-        """There may be a new target."""
-        self._registrations += 1
-        self._listening = True
-
     def _note(self, durable: Durable) -> None:
-        if not self._listening:
+        if not (self._had_targets or self.registered):
             return
         news = self._news
         news.mailed |= self._core.store.writer.txn.mailed
@@ -92,6 +88,9 @@ class Wakeups:
             self._noted.set()
 
     async def _serve(self) -> None:
+        core = self._core
+        with suppress(Refusal):
+            self._had_targets = await core.read(push.any_targets)
         http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=self._performance.worker_threads),
             timeout=aiohttp.ClientTimeout(total=self._performance.push_timeout),
@@ -103,21 +102,12 @@ class Wakeups:
                 self._noted.clear()
                 news, self._news = self._news, _News()
                 try:
-                    self._dispatch(http, await self._concerned(news))
+                    self._dispatch(http, await core.read(partial(_resolve, news, core.clock.now())))
                 except Refusal as refusal:
                     self._failures.report("%s", refusal)
                 except Exception as error:
                     self._failures.report("finding whom to wake", error=error)
                 await asyncio.sleep(_ROUND_SECONDS)
-
-    async def _concerned(self, news: _News) -> dict[Target, str]:
-        registrations, now = self._registrations, self._core.clock.now()
-        found = await self._core.read(
-            lambda tables: _resolve(tables, news, now) if push.any_targets(tables) else None
-        )
-        if found is None and registrations == self._registrations:
-            self._listening = False
-        return found or {}
 
     def _dispatch(self, http: aiohttp.ClientSession, kinds: dict[Target, str]) -> None:
         # A gateway that was listed when the device registered may have been struck off since.
@@ -146,7 +136,7 @@ class Wakeups:
         return {**totals, "station_push_in_flight": self._in_flight}
 
 
-def _resolve(tables: Tables, news: _News, now: int) -> dict[Target, str]:
+def _resolve(news: _News, now: int, tables: Tables) -> dict[Target, str]:
     """Each target that the news concerns, with its kind of wake-up."""
     kinds = {
         target: "message"
