@@ -12,6 +12,7 @@ from station.authority.directory import Directory
 from station.authority.intake import Intake
 from station.authority.mail import Mail
 from station.authority.projections import Projections
+from station.authority.push import Push
 from station.authority.queries import Queries
 from station.authority.reads import Reads
 from station.authority.snapshots import Snapshots
@@ -35,6 +36,7 @@ class Authority:
         self.snapshots = Snapshots(core, self.projections)
         self.directory = Directory(core)
         self.mail = Mail(core)
+        self.push = Push(core)
         self.queries = Queries(core, self.reads)
 
     @classmethod

@@ -18,6 +18,7 @@ from station.client.links import Link
 from station.client.mail import Mail
 from station.client.outbox import Outbox
 from station.client.pacing import Pacer
+from station.client.push import Push
 from station.client.realm import Realm
 from station.client.scope import EVENTS
 from station.client.values import clean, given
@@ -70,6 +71,7 @@ class Client:
         self.key = key
         self.clock = clock
         self.mail = Mail(self)
+        self.push = Push(self)
         self._offline = offline
         self._stamped = 0
         self._verifiers: dict[str, Verifier] = {}

@@ -1,6 +1,6 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import directory, log, mail, queries, service, state
+from station.api.routes import directory, log, mail, push, queries, service, state
 
 _FEATURES = (
     service,
@@ -8,6 +8,7 @@ _FEATURES = (
     state,
     directory,
     mail,
+    push,
     queries,
 )
 
