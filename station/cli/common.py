@@ -12,6 +12,7 @@ import click
 Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+UPLOAD = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 realm_argument = click.argument("realm_name", metavar="REALM")
@@ -32,7 +33,7 @@ _key_option = click.option(
     envvar="STATION_KEY",
     metavar="NAME",
     help="Act as this key of yours, or as the one exported to ./FILE. [default: $STATION_KEY, "
-    "else the one that joined the Realm]",
+    "else the first that used the Realm]",
 )
 
 

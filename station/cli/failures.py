@@ -13,6 +13,7 @@ from station.config import StartupError
 from station.wire.refusal import Code, Refusal
 
 REFUSED, UNREACHABLE, UNVERIFIED = 1, 3, 4  # Exit statuses. Click has 2 for wrong usage.
+INTERRUPTED = 130  # As a shell reports Ctrl-C.
 
 _NEXT = {
     Code.CAPABILITY_DENIED: "An admin can give you rights with `station grant give`, to the key "
@@ -43,6 +44,8 @@ def explained() -> Iterator[None]:
     except Unreachable as error:
         advice = "Start one with `station serve`, or name another with --url."
         raise Failure(_noted(error), advice, UNREACHABLE) from None
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(INTERRUPTED) from None
     except BrokenPipeError:
         raise  # Click ends quietly, as `station log | head` expects.
     except OSError as error:

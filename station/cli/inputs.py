@@ -25,7 +25,7 @@ def label(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     data = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
-    return _decode(data, label(path)).replace("\r\n", "\n")
+    return _decode(data, label(path)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 async def read_lines(path: Path) -> AsyncIterator[tuple[int, str]]:
@@ -44,7 +44,8 @@ def parse_json(text: str, where: str) -> Any:
     try:
         value = jiter.from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
     except ValueError as error:
-        raise ValueError(f"{where} is not valid JSON: {error}") from None
+        cause = str(error) if "\n" in text else str(error).replace(" line 1 column", " column")
+        raise ValueError(f"{where} is not valid JSON: {cause}") from None
     return clean(value, f"{where}: $")
 
 

@@ -103,10 +103,12 @@ async def join(session: Session, where: str) -> None:
         await realm.members.join()
     title = await realm.title()
     session.remember(realm, title)
+    key_name = session.own_key_name
+    as_key = "" if session.home.memory.realms[realm_id].key == key_name else f" --key {key_name}"
     session.report(
         {"realm_id": realm_id, "membership": "join", "title": title},
         f"You are in {title}.",
-        f"Next:  station log {shlex.quote(title)}",
+        f"Next:  station log {shlex.quote(title)}{as_key}",
     )
 
 
@@ -121,7 +123,8 @@ async def leave(session: Session, realm_name: str, yes: bool) -> None:
         click.confirm("You may need a new invitation to return. Leave?", abort=True, err=True)
     receipt = await realm.members.leave()
     with session.home.changing() as memory:
-        memory.realms.pop(realm.id, None)
+        if realm.id in memory.realms and memory.realms[realm.id].key == session.own_key_name:
+            del memory.realms[realm.id]
     session.done(receipt, "You have left.")
 
 

@@ -91,11 +91,8 @@ async def show(session: Session, realm_name: str) -> None:
         "members": len(await found.members.all()),
         "head": await found.head(),
     }
-    if session.as_json:
-        output.dump(facts)
-    else:
-        labels = ("Title", "ID", "Station", "Governor", "Members", "Newest position")
-        output.table(zip(labels, facts.values(), strict=True))
+    labels = ("Title", "ID", "Station", "Governor", "Members", "Newest position")
+    session.facts(facts, zip(labels, facts.values(), strict=True))
 
 
 @realm.command()

@@ -96,4 +96,6 @@ async def use(session: Session, realm_name: str, file: Path, lost: str | None, y
         await regained.members.join()
     session.key_name = mine_name
     session.remember(regained, await regained.title())
+    with session.home.changing() as memory:
+        memory.realms[realm.id].key = session.own_key_name
     session.report({"realm_id": realm.id, "owner": mine.did}, "Your key is an owner again.")

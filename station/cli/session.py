@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from station.cli import output
-from station.cli.home import Home, KnownRealm, short_key
+from station.cli.home import DEFAULT_KEY, Home, KnownRealm, short_key
 from station.client import Circle, Client, Entry, Realm, Scope, WrongStation
 from station.client.connection import station_url
 from station.client.people import Member
@@ -21,8 +21,12 @@ SHORT_ID = 10  # The characters of a token that are shown.
 _SHORTEST_PREFIX = 4
 
 
+def _token(typed_id: str) -> str:
+    return typed_id.rpartition(":")[2]
+
+
 def short(typed_id: str) -> str:
-    return typed_id[-TOKEN_CHARS:][:SHORT_ID]
+    return _token(typed_id)[:SHORT_ID]
 
 
 def is_whole(kind: str, text: str) -> bool:
@@ -32,14 +36,12 @@ def is_whole(kind: str, text: str) -> bool:
 def matching(wanted: str, titles: Mapping[str, str]) -> list[str]:
     """The IDs that `wanted` could mean: by title, or else by the start of the ID or its token."""
     wanted = clean_text(wanted)
+    start = _token(wanted)
     tests: list[Callable[[str], bool]] = [
         lambda found: found == wanted,
         lambda found: titles[found] == wanted,
         lambda found: titles[found].casefold() == wanted.casefold(),
-        lambda found: (
-            len(token := wanted.rpartition(":")[2]) >= _SHORTEST_PREFIX
-            and found[-TOKEN_CHARS:].startswith(token)
-        ),
+        lambda found: len(start) >= _SHORTEST_PREFIX and _token(found).startswith(start),
     ]
     return next((ids for test in tests if (ids := list(filter(test, titles)))), [])
 
@@ -100,7 +102,8 @@ class Session:
         if not is_whole("realm", wanted):
             wanted = pick("Realm", wanted, await self.listed(client), "station realm list")
         realm = await self._open(client, wanted)
-        if wanted not in known:
+        moved_here = realm.verifier.governors[-1].service_id == client.station_id
+        if wanted not in known or moved_here:
             self.remember(realm, await realm.title())
         return realm
 
@@ -142,13 +145,17 @@ class Session:
         return self.home.person(who)
 
     def remember(self, realm: Realm, title: str) -> None:
-        """Let later runs find a Realm by its title, with no --url or --key."""
+        """Let later runs find a Realm by its title, and act as the key that first used it."""
         with self.home.changing() as memory:
-            known = memory.realms.setdefault(realm.id, KnownRealm(title, realm.client.url))
+            first = KnownRealm(title, realm.client.url, self.own_key_name)
+            known = memory.realms.setdefault(realm.id, first)
             known.title, known.url = clean_text(title), realm.client.url
-            if self.key_name in self.home.key_names():
-                known.key = self.key_name
         self._realms.append(realm)
+
+    @property
+    def own_key_name(self) -> str:
+        """The name of the key in use. A key in a file has none, and is never remembered."""
+        return self.key_name if self.key_name in self.home.key_names() else DEFAULT_KEY
 
     def _keep_heads(self) -> None:
         with self.home.changing() as memory:
@@ -176,6 +183,13 @@ class Session:
     def done(self, receipt: Entry, *lines: object) -> None:
         """The result of a command that commits one Event."""
         self.report(receipt.view, *lines)
+
+    def facts(self, value: Any, rows: Iterable[Sequence[object]]) -> None:
+        """A description: for people, rows of a label and its value."""
+        if self.as_json:
+            output.dump(value)
+        else:
+            output.table(rows)
 
     def listing(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """A table for people, with its IDs cut short, or a JSON array of objects."""

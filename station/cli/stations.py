@@ -2,28 +2,82 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from station.cli import output
 from station.cli.common import connected
+from station.cli.operating import data_dir_option, operator
 
 if TYPE_CHECKING:
     from station.cli.session import Session
 
 
 @click.command()
+@data_dir_option
 @connected
-async def status(session: Session) -> None:
-    """Check that the Station is up, and is the one that you know."""
+async def status(session: Session, data_dir: Path | None) -> None:
+    """Check that a Station is up, and when it was last backed up.
+
+    The size and the backup show for a Station on this machine. Its exit status is 0 only if the
+    Station answers, and is the one that you know.
+    """
+    from station.server import default_data_dir
+    from station.store import address
+
+    if data_dir or (not session.url and address.find(default_data_dir())):
+        await _folder_status(session, data_dir or default_data_dir())
+        return
     client = await session.connect()
     await client.connection.token()
     facts = {"url": client.url, "service_id": client.station_id, "you": client.key.did}
-    if session.as_json:
-        output.dump(facts)
-    else:
-        output.table(zip(("Station", "ID", "You"), facts.values(), strict=True))
+    session.facts(facts, zip(("Station", "ID", "You"), facts.values(), strict=True))
+
+
+async def _folder_status(session: Session, folder: Path) -> None:
+    import time
+
+    from station.cli.failures import UNREACHABLE, Failure
+    from station.store import address
+    from station.store.folder import DATABASE, last_backup, read_key
+
+    if not (folder / DATABASE).exists():
+        raise ValueError(f"{folder} is not a Station's data folder")
+    if running := address.find(folder):
+        async with operator(folder, start=False) as client:
+            await client.connection.token()
+    backup = last_backup(folder)
+    age = None if backup is None else max(0, round(time.time() - backup / 1000))
+    url, service_id, size = running and running.url, read_key(folder).id, _size(folder)
+    session.facts(
+        {
+            "url": url,
+            "service_id": service_id,
+            "data_dir": str(folder),
+            "data_bytes": size,
+            "backup_age_seconds": age,
+        },
+        [
+            ("Station", url or "stopped"),
+            ("ID", service_id),
+            ("Data", f"{output.size(size)} in {folder}"),
+            ("Backup", "never: run `station backup`" if age is None else f"{output.span(age)} ago"),
+        ],
+    )
+    if not running:
+        advice = "Start it with `station serve`."
+        raise Failure(f"no Station is running on {folder}", advice, UNREACHABLE)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A running Station's files come and go.
+            total += path.stat().st_size if path.is_file() else 0
+    return total
 
 
 @click.command()

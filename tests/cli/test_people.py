@@ -78,6 +78,10 @@ def test_a_second_key_stays_with_the_realm_that_it_made(user):
     did = both("key", "new", "work").stdout.strip()
     both("realm", "create", "Work", "--key", "work")
     assert both.json("send", "Work", "hello")["author"][-40:] == did[-40:]
+    link = both("invite", "Work", both.did).stdout
+    assert "--key default" in both("join", link).stdout
+    both("leave", "Work", "--key", "default", "-y")
+    assert both.json("send", "Work", "hello")["author"][-40:] == did[-40:]
     assert "no key 'play'" in both.fails("send", "Work", "hello", "--key", "play")
     assert "cannot name a key" in both.fails("key", "new", "../up")
 
