@@ -17,6 +17,13 @@ from station.wire.keys import Key
 _END = object()
 
 
+class Closed(RuntimeError):
+    """The client was closed, before this call or by another thread during it."""
+
+    def __init__(self) -> None:
+        super().__init__("the client is closed")
+
+
 class _Runner:
     """An event loop in a daemon thread. All of a client's state is touched on it alone."""
 
@@ -38,10 +45,12 @@ class _Runner:
 
         with self._lock:
             if self.closed:
-                raise RuntimeError("the client is closed")
+                raise Closed
             future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         try:
             return self.wrap(future.result())
+        except CancelledError:
+            raise Closed from None
         finally:
             future.cancel()  # After Ctrl-C, the call must not go on unseen.
 
@@ -120,12 +129,11 @@ class Blocking:
         try:
             while (item := runner.run(lambda: anext(items, _END))) is not _END:
                 yield item
-        except (CancelledError, RuntimeError):
-            if not runner.closed:
-                raise
+        except Closed:
+            return
         finally:
             if inspect.isasyncgen(items):
-                with suppress(CancelledError, RuntimeError):
+                with suppress(RuntimeError):
                     runner.run(items.aclose)
 
 
