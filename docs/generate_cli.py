@@ -21,7 +21,7 @@ INTRODUCTION = """\
 | `PERSON` | A name from `station name`, a did:key, a key as listings shorten it, or `you`. |
 | `MESSAGE` | Its position in `station log`, or its ID. |
 | A duration | A number and a unit: `90s`, `15m`, `12h`, `30d`. |
-| A text `FILE` | UTF-8, with or without a byte-order mark, with any line endings. `-` is standard input. |
+| A text `FILE` | UTF-8, with any line endings and byte-order mark. `-` is standard input. |
 
 Results go to standard output, as JSON with `--json`. Advice and progress go to standard error.
 Control characters in anyone's text are printed as escapes.
@@ -33,11 +33,12 @@ Control characters in anyone's text are printed as escapes.
 | 2 | Wrong usage. |
 | 3 | The Station is out of reach. A write may or may not have landed. |
 | 4 | An answer did not verify: another Station, a bad signature, or a log that went backwards. |
+| 130 | Ended by Ctrl-C. |
 
 | Variable | Sets |
 |---|---|
 | `STATION_URL`, `STATION_KEY` | `--url` and `--key`. |
-| `STATION_HOME` | The folder for your keys and for `known.json`, which holds pinned Stations, Realms and names. By default it is `station-client` in your user config folder. |
+| `STATION_HOME` | Your keys, pins and names. Else `station-client` in your user config folder. |
 | `STATION_PASSPHRASE` | The passphrase of an exported key, in place of a prompt. |
 | `SSL_CERT_FILE` | The certificates to trust, for a Station with a private authority. |
 
