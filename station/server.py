@@ -17,6 +17,7 @@ from station.api.ops import Ops
 from station.api.routes import OPERATIONS
 from station.authority import Authority, Clock
 from station.registry import Settings
+from station.store import address
 
 
 def default_data_dir() -> Path:
@@ -96,6 +97,9 @@ class Station:
         self.url = url_of(sock, secure=tls is not None)
         self.ops_url = url_of(ops_sock) if ops_sock else None
         self.service_id = self.authority.key.id
+        certificate = os.path.abspath(settings.server.tls_cert) if tls else ""
+        here = address.Address(self.url, certificate)
+        stack.enter_context(address.published(self.data_dir, here))
 
     async def close(self) -> None:
         """Drain, then close the storage. Closing twice is harmless, and `start` works again."""
