@@ -62,7 +62,8 @@ async def _active(realm: Realm) -> list[Grant]:
 
 def _summary(actions: list[str]) -> list[str]:
     """The actions, with the widest role among them given by its name."""
-    from station.client.roles import REVOKE, ROLES
+    from station.client.roles import ROLES
+    from station.realm.grants import REVOKE
 
     for role, needs in reversed(ROLES.items()):
         if needs and set(needs) <= set(actions):

@@ -82,7 +82,8 @@ async def join(session: Session, where: str) -> None:
     from station.client import Link
 
     link = Link.parse(where) if "://" in where else None
-    client = await session.connect(link and link.url, station_id=link and link.station_id)
+    url, pin = (link.url, link.station_id) if link else (None, None)
+    client = await session.connect(url, station_id=pin)
     mine = {info.id: info for info in await client.realms()}
     realm_id = link.realm_id if link else where
     if not is_whole("realm", realm_id):
