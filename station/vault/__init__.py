@@ -1,0 +1,1 @@
+"""Proving and keeping a Station's data with no server: verify, archives, checkpoints, backups."""
