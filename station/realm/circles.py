@@ -190,9 +190,13 @@ def _check_member(attempt: Attempt, payload: MemberState) -> None:
     principal = principal_of(event.payload["member_id"])
     row = state.row(CIRCLE_MEMBER, circle_key(event.stream, principal))
     before = standing.membership(row)
-    unaided = principal == event.principal and _may_move_self(attempt, before, after)
+    lapsed = before == "join" and not standing.is_in(state, principal, event.stream)
+    invalid = membership.invalid_move("lapsed" if lapsed else before, after)
+    own = principal == event.principal
+    unaided = own and _may_move_self(attempt, before, after)
     if not unaided and not Viewer(state, event.principal).sees(event.stream):
-        raise not_found("Realm")
+        # Whoever has a knock or a lapsed join here knows of the Circle already.
+        raise invalid if own and before in ("knock", "join") else not_found("Realm")
     if payload.circle_id != event.stream:
         raise precondition("scope_ref_mismatch", "scope_ref must be the Circle of circle_id")
     if after not in membership.ENDINGS:
@@ -205,11 +209,10 @@ def _check_member(attempt: Attempt, payload: MemberState) -> None:
     # A manager may also add a Realm member who hasn't asked.
     authors = membership.EDGES.get((before, after), ())
     if not (unaided or "manager" in authors or (before, after) == ("leave", "join")):
-        lapsed = before == "join" and not standing.is_in(state, principal, event.stream)
-        raise membership.invalid_move("lapsed" if lapsed else before, after)
+        raise invalid
     if after == "join":
         _check_parent(attempt, principal)
-    if after in membership.ENDINGS and principal != event.principal:
+    if after in membership.ENDINGS and not own:
         attempt.reserved = authorization.is_admin(
             state, event.principal, attempt.settings, attempt.now
         )

@@ -23,9 +23,11 @@ def realm(state: State, principal: str) -> Json | None:
         own = {"membership": membership, "actor_id": row.selector["actor_id"]}
     else:
         return None
+    # Nobody has agreed to a knock yet, so it earns no title.
+    title = "" if own["membership"] == "knock" else state.value(policies.PROFILE)["title"]
     return own | {
         "realm_id": state.realm_id,
-        "title": state.value(policies.PROFILE)["title"],
+        "title": title,
         "state": state.value(standing.HALTED, default=lifecycle.ACTIVE),
     }
 

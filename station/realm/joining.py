@@ -73,7 +73,7 @@ class Link(Closed, frozen=True):
     kind: Literal["x_station_link"]
     issuer_id: schema.DidCore
     expires_at: schema.Timestamp
-    sig: schema.Base64
+    sig: Annotated[str, schema.form("[A-Za-z0-9_-]{86}", "a signature in base64url")]
 
 
 def check_policy(policy: Json, limits: Limits) -> None:
@@ -87,9 +87,15 @@ def check_policy(policy: Json, limits: Limits) -> None:
 
 
 def check_pairing(rule: str | None, bundle: Json) -> None:
-    if rule in RESTRICTED and "join_policy" not in bundle:
-        detail = f"the join rule {rule} needs a join_policy in the policy bundle"
+    # A cooldown passes every stranger, so by itself it would leave a restricted Realm public.
+    if rule in RESTRICTED and all(gate["kind"] == "cooldown" for gate in _gates(bundle)):
+        detail = f"the join rule {rule} needs a join_policy with a gate other than a cooldown"
         raise precondition("join_rule_policy_mismatch", detail)
+
+
+def _gates(bundle: Json) -> list[Json]:
+    gates: list[Json] = bundle.get("join_policy", {}).get("gates", [])
+    return gates
 
 
 def rule(state: State) -> str | None:
@@ -103,7 +109,7 @@ def require_gates(attempt: Attempt, actor: Json, *, unaided: bool = False) -> No
     Admission and cooldown gates bind everyone. The others are for a join that nobody vouches
     for, and never pass, as this Station checks no proofs.
     """
-    for gate in attempt.state.value(BUNDLE).get("join_policy", {}).get("gates", ()):
+    for gate in _gates(attempt.state.value(BUNDLE)):
         if gate["kind"] == "principal_admission":
             passed = _admits(gate, actor)
         elif gate["kind"] == "cooldown":
@@ -113,7 +119,11 @@ def require_gates(attempt: Attempt, actor: Json, *, unaided: bool = False) -> No
         else:
             passed = not unaided
         if not passed:
-            raise precondition("gate_check_failed", "the Realm's join policy refuses this key")
+            raise gate_failed()
+
+
+def gate_failed() -> Refusal:
+    return precondition("gate_check_failed", "the Realm's join policy refuses this key")
 
 
 def _admits(gate: Json, actor: Json) -> bool:
@@ -147,14 +157,20 @@ def sign_link(key: Key, realm_id: str, expires_at: str) -> Json:
     return {"kind": _LINK, "issuer_id": key.id, "expires_at": expires_at, "sig": sig}
 
 
-def has_link(attempt: Attempt, proofs: list[Json]) -> bool:
-    """Whether a knock comes with a link from someone who may invite. An expired one refuses."""
+def link_in(proofs: list[Json]) -> Link | None:
+    """The link, if the proofs are one link and nothing else."""
+    try:
+        return schema.convert(proofs, tuple[Link])[0]
+    except Refusal:
+        return None
+
+
+def vouches(attempt: Attempt, link: Link) -> bool:
+    """Whether a link is from someone who may invite. An expired one refuses."""
     state = attempt.state
-    proof = next((proof for proof in proofs if proof.get("kind") == _LINK), None)
-    if proof is None or rule(state) == "closed":
+    if rule(state) == "closed":
         return False
     try:
-        link = schema.convert(proof, Link)
         check_bytes(link.issuer_id, _link_input(state.realm_id, link.expires_at), link.sig, "link")
     except Refusal:
         return False

@@ -11,7 +11,7 @@ from station.realm.kind import Attempt, Kind, Need, Write, anyone
 from station.realm.standing import MEMBER
 from station.wire import schema
 from station.wire.canonical import Json
-from station.wire.refusal import Refusal, denied, not_found, precondition, too_many
+from station.wire.refusal import Refusal, denied, not_found, precondition, too_many, violation
 from station.wire.schema import Closed, principal_of
 
 KIND = "ak.member.state"
@@ -37,6 +37,10 @@ class MemberState(Closed, frozen=True):
     membership: standing.Membership
     gate_proofs: list[dict[str, Any]] | UnsetType = UNSET
     reason: str | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if (self.gate_proofs if self.membership in ENDINGS else self.reason) is not UNSET:
+            raise ValueError("a join or a knock takes no reason, a leave or a ban no gate_proofs")
 
 
 def invalid_move(before: str, after: str) -> Refusal:
@@ -73,19 +77,24 @@ def _check(attempt: Attempt, payload: MemberState) -> None:
 
 def _check_outsider(attempt: Attempt, payload: MemberState, before: str) -> None:
     state, event, after = attempt.state, attempt.event, payload.membership
-    if event.payload["member_id"] != event.actor or before == "ban" or payload.reason is not UNSET:
+    if event.payload["member_id"] != event.actor or before == "ban":
         raise not_found("Realm")
     if (before, after) == ("knock", "leave"):
+        if payload.reason is not UNSET:
+            raise violation("$.event.payload.reason: a knock is taken back without one")
         return
     if state.row(standing.HALTED):
         raise not_found("Realm")
     if before == "knock":
         raise invalid_move(before, after)
-    proofs = payload.gate_proofs or []
+    link = joining.link_in(payload.gate_proofs or [])
     if joining.rule(state) not in joining.OPEN_TO.get(after, ()) and not (
-        after == "knock" and joining.has_link(attempt, proofs)
+        after == "knock" and link and joining.vouches(attempt, link)
     ):
         raise not_found("Realm")
+    # No other proof is ever checked, so it would only carry an outsider's text into the log.
+    if payload.gate_proofs and not link:
+        raise joining.gate_failed()
     joining.require_gates(attempt, event.actor, unaided=after == "join")
     most = attempt.settings.limits.pending_knocks
     if after == "knock" and standing.count(state, _KNOCKS) >= most:
