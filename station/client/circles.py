@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from station.client import listing, people
 from station.client.people import Member, Who
-from station.client.results import Receipt
+from station.client.results import Receipt, Row
 from station.client.scope import Scope
-from station.client.values import given, salt
+from station.client.values import salt
 from station.realm.standing import CIRCLE, CIRCLE_MEMBER, MEMBER, SIDECAR, circle_key
 from station.wire import schema
 from station.wire.canonical import Json
@@ -41,32 +41,34 @@ class Circle(Scope):
 
     async def members(self) -> list[Member]:
         """Those who can read it now."""
-        rows = [row for row in await self.rows(CIRCLE_MEMBER) if row.stream == self.id]
-        stays = [row.revision for row in await self.rows(MEMBER, [Member.of(r).id for r in rows])]
-        current = {stay["commit_id"] for stay in stays}
+        current = {member.revision["commit_id"] for member in await self.realm.members.all()}
         return [
             Member.of(row)
-            for row in rows
+            for row in await self._member_rows()
             if row.value.get("parent_membership_revision", {}).get("commit_id") in current
         ]
 
     async def knocks(self) -> list[Member]:
-        rows = [row for row in await self.rows(CIRCLE_MEMBER) if row.stream == self.id]
-        return [Member.of(row) for row in rows if row.value["membership"] == "knock"]
+        everyone = map(Member.of, await self._member_rows())
+        return [member for member in everyone if member.membership == "knock"]
+
+    async def _member_rows(self) -> list[Row]:
+        return [row for row in await self.rows(CIRCLE_MEMBER) if row.stream == self.id]
 
     async def add(self, who: Who) -> Receipt:
         """Add a member of the Realm, whether or not they have knocked."""
-        member = await people.member(self.realm, who)
-        if member is None or member.membership != "join":
-            detail = f"{people.principal(who)} must join the Realm before joining its Circles"
-            raise precondition("circle_member_must_be_realm_member", detail)
+        (member,) = await _realm_members(self.realm, [who])
         try:
-            return await self._move(who, "join", parent_membership_revision=member.revision)
+            return await self.submit(self.compose_join(member))
         except Refusal as refusal:
             if refusal.extra.get("membership") != "lapsed":
                 raise
         await self._move(who, "leave")
-        return await self._move(who, "join", parent_membership_revision=member.revision)
+        return await self.submit(self.compose_join(member))
+
+    def compose_join(self, member: Member) -> Event:
+        """Sign the join of one of `realm.members`, without sending it."""
+        return self._sign_move(member.actor, "join", parent_membership_revision=member.revision)
 
     async def join(self) -> Receipt:
         """Join a public Circle, or one that the caller created."""
@@ -104,9 +106,28 @@ class Circle(Scope):
         """Close it for good. Its members can still read it."""
         return await self.realm.write("ak.circle.tombstone", {"target_ref": self.id})
 
-    async def _move(self, who: Who, state: str, **members: Json) -> Receipt:
-        subject = {"circle_id": self.id, "member_id": await people.actor(self.realm, who)}
-        return await self.write("ak.circle.member.state", subject | members | {"membership": state})
+    async def _move(self, who: Who, state: str) -> Receipt:
+        return await self.submit(self._sign_move(await people.actor(self.realm, who), state))
+
+    def _sign_move(self, actor: Json, state: str, **members: Json) -> Event:
+        move = {"circle_id": self.id, "member_id": actor, "membership": state}
+        return self.sign("ak.circle.member.state", move | members)
+
+
+async def _realm_members(realm: Realm, wanted: Iterable[Who]) -> list[Member]:
+    """These people, each once and in order, if they are all in the Realm."""
+    principals, most = (
+        list(dict.fromkeys(map(people.principal, wanted))),
+        realm.client.limits.row_keys,
+    )
+    found = {}
+    for start in range(0, len(principals), most):
+        members = map(Member.of, await realm.rows(MEMBER, principals[start : start + most]))
+        found |= {member.id: member for member in members if member.membership == "join"}
+    if absent := set(principals) - found.keys():
+        detail = f"{min(absent)} must join the Realm before joining its Circles"
+        raise precondition("circle_member_must_be_realm_member", detail)
+    return [found[principal] for principal in principals]
 
 
 class Circles:
@@ -130,15 +151,11 @@ class Circles:
     async def create(self, title: str, members: Iterable[Who] = (), **options: Any) -> Circle:
         """Create a Circle of the caller and these members. The options are those of `compose`."""
         realm = self._realm
-        joining = list(dict.fromkeys(map(people.principal, [realm.client.key, *members])))
-        present = map(Member.of, await realm.rows(MEMBER, joining))
-        if absent := set(joining) - {found.id for found in present if found.membership == "join"}:
-            detail = f"{min(absent)} must join the Realm before joining its Circles"
-            raise precondition("circle_member_must_be_realm_member", detail)
+        joining = await _realm_members(realm, [realm.client.key, *members])
         receipt = await realm.submit(self.compose(title, **options))
         circle = Circle(realm, receipt.object_id(CIRCLE))
-        for principal in joining:
-            await circle.add(principal)
+        async for _ in circle.submit_many(map(circle.compose_join, joining)):
+            pass
         return circle
 
     def compose(
@@ -190,7 +207,7 @@ async def sidecar(realm: Realm) -> Scope:
     """The caller's Sidecar, which is created on first use."""
     if not (rows := await realm.rows(SIDECAR)):
         try:
-            created = await realm.write("ak.sidecar.create", given(salt=salt()))
+            created = await realm.write("ak.sidecar.create", {"salt": salt()})
             return Scope(realm, created.object_id(SIDECAR))
         except Refusal as refusal:
             if refusal.reason != "sidecar_already_exists":

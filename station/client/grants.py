@@ -178,11 +178,9 @@ class Grants:
 
     async def revoke_all(self, who: Who) -> list[Grant]:
         """Revoke those of someone's grants that the caller may, and return the others."""
-        me = self._realm.client.key.id
-        is_root = principal_of((await self._root())["controller_actor_id"]) == me
-        kept = []
+        me, kept = self._realm.client.key.id, []
         for grant in await self.of(who):
-            if is_root or grant.issuer == me:
+            if me == grant.issuer or me == await self._realm.admin.controller():
                 await self.revoke(grant)
             else:
                 kept.append(grant)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class RealmInfo:
     id: str
-    title: str
+    title: str  # Empty for a Realm that the caller has only knocked at.
     membership: str  # "join", "invite" or "knock".
     state: str  # "active", "frozen", "archived" or "ended".
     actor: Json

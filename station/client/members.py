@@ -42,9 +42,18 @@ class Members:
 
     async def join(self) -> Receipt:
         """Accept the caller's invite or, if there is none, join under the Realm's join rule."""
+        spoilt = None
         if invite := await self._own_invite():
-            return await self._realm.write("ak.invite.accept", invite)
-        return await self._move(self._realm.actor, "join")
+            try:
+                return await self._realm.write("ak.invite.accept", invite)
+            except Refusal as refusal:
+                if refusal.reason not in ("invite_expired", "inviter_left"):
+                    raise
+                spoilt = refusal
+        try:
+            return await self._move(self._realm.actor, "join")
+        except Refusal as refusal:
+            raise spoilt or refusal from None
 
     async def decline(self) -> Receipt:
         """Reject the caller's invite."""
@@ -75,31 +84,47 @@ class Members:
     async def invite(
         self, who: Who, role: str = "writer", *, expires_in: float = _LIFETIME
     ) -> Receipt:
-        """Invite someone, with a role that is theirs once they join. It replaces a live invite."""
-        realm = self._realm
+        """Invite someone, with a role that is theirs once they join.
+
+        It replaces a live invite, and the grants left from an earlier invite or stay.
+        """
         grant = await self._role(who, role)
+        receipt = await self._invite(who, expires_in)
+        await self._realm.grants.revoke_all(who)
+        if grant:
+            await self._realm.submit(grant)
+        return receipt
+
+    async def _invite(self, who: Who, expires_in: float) -> Receipt:
+        realm = self._realm
         invite = {
             "invitee_account_id": (await people.actor(realm, who))["account_id"],
             "introduction_evidence_digest": ids.digest(os.urandom(32)),
             "expires_at": self._expiry(expires_in),
         }
         try:
-            receipt = await realm.write("ak.invite.create", invite)
+            return await realm.write("ak.invite.create", invite)
         except Refusal as refusal:
             if refusal.reason != "invite_live_target_occupied":
                 raise
-            await self.withdraw(who)
-            receipt = await realm.write("ak.invite.create", invite)
-        if grant:
-            await realm.submit(grant)
-        return receipt
+        await self._cancel_invite(who)
+        return await realm.write("ak.invite.create", invite)
 
     async def withdraw(self, who: Who) -> Receipt:
         """Revoke someone's invite, and the role that came with it."""
+        receipt = await self._cancel_invite(who)
+        if receipt is None:
+            raise not_found("invite")
+        member = await self.get(who)
+        if member is None or member.membership != "join":
+            await self._realm.grants.revoke_all(who)
+        return receipt
+
+    async def _cancel_invite(self, who: Who) -> Receipt | None:
         realm = self._realm
         slot = await realm.row(invites.LIVE_TARGET, people.principal(who))
         if slot is None or slot.value is None:
-            raise not_found("invite")
+            return None
         invite_id = ids.retype(slot.value["create_event_id"], "invite")
         current = await realm.row(invites.LIFECYCLE, invite_id)
         payload = {
@@ -108,9 +133,7 @@ class Members:
             "invitee_account_id": slot.selector["invitee_account_id"],
             "target_state": "revoked",
         }
-        receipt = await realm.write("ak.invite.cancel", payload)
-        await realm.grants.revoke_all(who)
-        return receipt
+        return await realm.write("ak.invite.cancel", payload)
 
     def link(self, *, expires_in: float = _LIFETIME, url: str | None = None) -> Link:
         """A link with which anyone may knock, for as long as the caller may invite.
@@ -123,15 +146,19 @@ class Members:
         return Link(client.station_id, self._realm.id, schema.convert(proof, joining.Link), address)
 
     async def admit(self, who: Who, role: str = "writer") -> Receipt:
-        """Let in someone who has knocked, with a role."""
+        """Let in someone who has knocked, with a role in place of any that they had before."""
         grant = await self._role(who, role)
-        receipt = await self._move(await people.actor(self._realm, who), "join")
+        knocker = await self.get(who)
+        if knocker is None or knocker.membership != "knock":
+            raise membership.invalid_move(knocker.membership if knocker else "leave", "join")
+        await self._realm.grants.revoke_all(who)
+        receipt = await self._move(knocker.actor, "join")
         if grant:
             await self._realm.submit(grant)
         return receipt
 
     async def remove(self, who: Who, *, reason: str | None = None) -> Receipt:
-        """Remove a member or turn down a knock, and revoke what grants of theirs the caller may."""
+        """Remove a member or turn down a knock. It revokes their invite and grants too."""
         return await self._expel(who, "leave", reason)
 
     async def ban(self, who: Who, *, reason: str | None = None) -> Receipt:
@@ -164,8 +191,10 @@ class Members:
         copies = await self._copy_grants(old_id, new_id, keep_issued)
         successor = await self.get(new_id)
         state = successor.membership if successor else "leave"
-        if state != "join":
-            await (self.admit if state == "knock" else self.invite)(new_id, "reader")
+        if successor and state == "knock":
+            await self._move(successor.actor, "join")
+        elif state != "join":
+            await self._invite(new_id, _LIFETIME)
         for copy in copies:
             await realm.submit(copy)
         if before.membership != "ban":
@@ -173,7 +202,8 @@ class Members:
         if state not in ("join", "knock"):
             return [circle.id for circle in places]
         for circle in places:
-            await circle.add(new_id)
+            if new_id not in (member.id for member in await circle.members()):
+                await circle.add(new_id)
             await circle.remove(old_id)
         return []
 
@@ -202,6 +232,7 @@ class Members:
 
     async def _expel(self, who: Who, state: str, reason: str | None) -> Receipt:
         receipt = await self._move(await people.actor(self._realm, who), state, reason=reason)
+        await self._cancel_invite(who)
         await self._realm.grants.revoke_all(who)
         return receipt
 

@@ -33,6 +33,10 @@ _ADMIN = (
     "ak.space.archive",
     "ak.space.restore",
     "ak.space.tombstone",
+    "ak.view.reconcile",
+    "ak.view.archive",
+    "ak.view.restore",
+    "ak.view.tombstone",
     "ak.mls.genesis",
 )
 
