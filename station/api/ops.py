@@ -1,4 +1,4 @@
-"""The operator's listener: health, readiness, metrics and effective limits. It changes nothing."""
+"""The operator's listener: health, metrics, limits and the console. It changes nothing."""
 
 import asyncio
 import socket
@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from station.api import console
 from station.api.connection import check_head
 from station.api.door import Door
 from station.api.listener import Listener
@@ -163,9 +164,12 @@ class Ops:
         if not self._names.is_host(request) or is_forwarded(request):
             detail = "the ops listener answers only direct requests to its own address"
             raise denied(detail, "unknown_host")
-        if (page := PAGES.get(request.rel_url.raw_path)) is None:
-            raise Refusal(Code.UNRECOGNIZED_ENDPOINT, f"try {', '.join(PAGES)}")
+        path = request.rel_url.raw_path
+        if path not in PAGES and path not in console.PAGES:
+            raise Refusal(Code.UNRECOGNIZED_ENDPOINT, f"try / (the console), {', '.join(PAGES)}")
         if request.method not in ("GET", "HEAD"):
             refusal = Refusal(Code.METHOD_NOT_ALLOWED, "the ops listener is read-only")
             return problem(refusal, {"Allow": "GET, HEAD"})
-        return await page(self._door)
+        if path in PAGES:
+            return await PAGES[path](self._door)
+        return await console.PAGES[path](self._door, request)
