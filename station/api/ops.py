@@ -70,6 +70,7 @@ async def readyz(door: Door) -> Reply:
         "details": {
             "uptimeSeconds": _uptime(door),
             "admission": admission,
+            "mailboxCache": door.authority.mail.stats(),
             "databasePool": door.authority.pool_stats(),
         },
     }

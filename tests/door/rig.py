@@ -140,7 +140,11 @@ class Rig(AsyncExitStack):
         sock, ops_sock = (self.enter_context(bind("127.0.0.1:0", "")) for _ in range(2))
         self.url, self.ops_url = url_of(sock), url_of(ops_sock)
         authority = SimpleNamespace(
-            key=Key.generate(), check=self._check, gauges=self._gauges, pool_stats=dict
+            key=Key.generate(),
+            check=self._check,
+            gauges=self._gauges,
+            pool_stats=dict,
+            mail=SimpleNamespace(stats=dict),
         )
         self.door = Door(sock, None, authority, settings, self.folder, self._operations())
         self.push_async_callback(Ops(ops_sock, self.door).listener.close)
