@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 from typing import Self
 
+from station.authority.blobs import Blobs
 from station.authority.clock import Clock
 from station.authority.core import Core
 from station.authority.directory import Directory
@@ -15,6 +16,7 @@ from station.authority.projections import Projections
 from station.authority.push import Push
 from station.authority.queries import Queries
 from station.authority.reads import Reads
+from station.authority.retention import Retention
 from station.authority.snapshots import Snapshots
 from station.registry import Settings
 from station.store.realms import Tables
@@ -38,6 +40,8 @@ class Authority:
         self.mail = Mail(core)
         self.push = Push(core)
         self.queries = Queries(core, self.reads)
+        self.blobs = Blobs(core)
+        self.retention = Retention(core)
 
     @classmethod
     async def open(

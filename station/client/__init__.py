@@ -1,5 +1,6 @@
 """The Python client. Whatever it returns as committed, it has verified."""
 
+from station.client.blobs import Blob
 from station.client.blocking import BlockingClient
 from station.client.circles import Circle
 from station.client.client import Client
@@ -13,6 +14,7 @@ from station.client.results import Entry, Receipt, Row, Snapshot
 from station.client.scope import Scope
 
 __all__ = [
+    "Blob",
     "BlockingClient",
     "Circle",
     "Client",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+from station.realm.content import LONG_TEXT
 from station.wire.canonical import Json
 from station.wire.ids import retype
 from station.wire.schema import principal_of, stream_of
@@ -19,6 +20,7 @@ class Entry:
 
     commit: Json
     event: Json | None
+    long_text: str | None = field(default=None, compare=False, kw_only=True)  # From its Blob.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.position} {self.kind or 'withheld'}>"
@@ -78,8 +80,22 @@ class Entry:
         """The body of a message or of its revision, and None for any other Event."""
         if self.kind not in (MESSAGE, REVISION):
             return None
+        if self.long_text is not None:
+            return self.long_text
         body = self.payload.get("content", {}).get("body")
         return body if isinstance(body, str) else None
+
+    @property
+    def abridged(self) -> bool:
+        """Whether `text` is only the start of a long text, whose Blob is gone or too large."""
+        content = self.payload.get("content")
+        long = isinstance(content, dict) and content.get("kind") == LONG_TEXT
+        return long and self.long_text is None and self.kind in (MESSAGE, REVISION)
+
+    @property
+    def attachments(self) -> list[str]:
+        """The IDs of the Blobs that are attached to a message or its revision."""
+        return list(self.payload.get("blob_refs", ()))
 
     @property
     def fields(self) -> Json:

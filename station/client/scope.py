@@ -14,7 +14,8 @@ from collections.abc import (
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from station.client import bulk, history
+from station.client import bulk, history, texts
+from station.client.blobs import Blob, Blobs, Source
 from station.client.errors import Unverified, verifying
 from station.client.reactions import Reactions
 from station.client.records import Records, Strands
@@ -22,11 +23,14 @@ from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row, messa
 from station.client.structure import Relations, Spaces, Views
 from station.client.values import clean, given, salt
 from station.client.verifier import Verifier
+from station.realm.content import TEXT
+from station.realm.encryption import GROUP
 from station.realm.history import PRUNE, SETTLE
 from station.wire import schema
 from station.wire.canonical import Json
 from station.wire.event import Event
 from station.wire.ids import retype
+from station.wire.refusal import precondition, too_many
 from station.wire.times import timestamp
 
 if TYPE_CHECKING:
@@ -38,6 +42,7 @@ ROWS = "/_station/rows"
 DEFAULT_STRAND = "General"
 
 Content = str | Mapping[str, Any]  # Text, or a content block such as {"kind": ..., "body": ...}.
+Attachments = Sequence[Blob | Source]  # Each is uploaded to the scope, unless it has been.
 
 
 class Scope:
@@ -80,6 +85,10 @@ class Scope:
     @cached_property
     def reactions(self) -> Reactions:
         return Reactions(self)
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return Blobs(self)
 
     # Any kind of Event
 
@@ -140,6 +149,7 @@ class Scope:
         fields: Mapping[str, Any] | None = None,
         reply_to: str | Entry | None = None,
         strand: str | None = None,
+        attachments: Attachments = (),
         **members: Any,
     ) -> Event:
         """Sign a message without sending it. `members`, such as `mentions`, go in its payload."""
@@ -147,7 +157,7 @@ class Scope:
             strand_id=strand or await self.default_strand(),
             track_name="discussion",
             reply_to_id=reply_to and message_id(reply_to),
-            **await self._body(content, fields) | members,
+            **await self._body(content, fields, attachments) | members,
         )
         # The salt keeps messages distinct, so they need no stamp of their own.
         return self.sign(MESSAGE, payload, created_at=timestamp(self.client.clock()))
@@ -159,10 +169,11 @@ class Scope:
         *,
         fields: Mapping[str, Any] | None = None,
         reason: str | None = None,
+        attachments: Attachments = (),
     ) -> Receipt:
-        """Replace a message's content and fields. Earlier versions stay in the log."""
+        """Replace a message's content, fields and attachments. Earlier versions stay in the log."""
         target = given(message_id=message_id(message), reason=reason)
-        return await self.write(REVISION, target | await self._body(content, fields))
+        return await self.write(REVISION, target | await self._body(content, fields, attachments))
 
     async def redact(self, message: str | Entry, *, reason: str | None = None) -> Receipt:
         """Erase a message and its revisions for good."""
@@ -185,13 +196,39 @@ class Scope:
         event = self.sign_object("strand", metadata={"title": DEFAULT_STRAND}, tracks=tracks)
         return (await self.submit(event)).object_id("strand")
 
-    async def _body(self, content: Content, fields: Mapping[str, Any] | None) -> Json:
+    async def _body(
+        self, content: Content, fields: Mapping[str, Any] | None, attachments: Attachments
+    ) -> Json:
         """The members that carry what a message or its revision says."""
         if fields and "salt" in fields:
             raise ValueError('the field name "salt" is taken: the client puts a random one there')
         if isinstance(content, str):
-            content = {"kind": "ak.content.text", "body": content}
-        return {"content": content, "metadata": {"fields": {**(fields or {}), "salt": salt()}}}
+            content = {"kind": TEXT, "body": content}
+        body: Json = {
+            "content": content,
+            "metadata": {"fields": {**(fields or {}), "salt": salt()}},
+        }
+        limits = self.client.limits
+        if (long := texts.is_long(content, limits)) or attachments:
+            await self._check_uploads(body, attachments)
+        if long:
+            body["content"] = await texts.as_blob(self.blobs, content, limits)
+        if attachments:
+            body["blob_refs"] = [
+                (one if isinstance(one, Blob) else await self.blobs.upload(one)).ref
+                for one in attachments
+            ]
+        return body
+
+    async def _check_uploads(self, body: Json, attachments: Attachments) -> None:
+        """Refuse now what would be refused later, and leave its Blobs behind."""
+        if isinstance(attachments, str | bytes):
+            raise ValueError("attachments must be a list")
+        if len(attachments) > (most := self.client.limits.message_attachments):
+            raise too_many("attachments", "message_attachments", most)
+        clean(body["metadata"], "payload.metadata")
+        if await self.row(GROUP, self.id):
+            raise precondition("mls_activation_required", "this scope takes only encrypted content")
 
     # Reading
 
@@ -207,7 +244,8 @@ class Scope:
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
         start, stop = (before, after) if reverse else (after, before)
-        return history.read(self.verifier, self.ref, start, stop, reverse, limit)
+        entries = history.read(self.verifier, self.ref, start, stop, reverse, limit)
+        return texts.completed(self.blobs, entries)
 
     async def get(self, event_id: str) -> Entry:
         """One entry, by the ID of its Event or of what that created."""
@@ -217,7 +255,7 @@ class Scope:
         entry = await self.verifier.entry(view)
         if entry.event_id != event_id:
             raise Unverified(f"the Station answered with another Event than {event_id}")
-        return entry
+        return await texts.complete(self.blobs, entry)
 
     async def rows(self, kind: str, keys: Sequence[str] | None = None) -> list[Row]:
         """The Realm's current rows of a kind that the caller may see, on any of its streams.

@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from station.realm.kind import Write
 from station.realm.state import MESSAGE, Draft, Row, Stream
 from station.registry import MIB, Settings
-from station.store import erasure
+from station.store import blobs, erasure
 from station.store.log import Entry, Recent, tag_of
 from station.store.realms import Header, Standing, StoredRealm, Tables
 from station.store.schema import STREAM_TABLE
@@ -91,6 +91,7 @@ class Transaction(Tables):
         self.altered: set[str] = set()  # Realms whose Header changed, or that were removed.
         self.mailed: set[tuple[str, str]] = set()  # The keys and devices that were sent mail.
         self.erased = False  # Content was erased, and copies of it remain in the WAL.
+        self.erasable = erasure.ALLOWANCE  # What is left of it.
         self._used: dict[StoredRealm, int] = {}  # Each one's footprint when first used.
         self._unfiled = {tag_of(event_id) for event_id in event_ids}
         if event_ids:
@@ -230,6 +231,8 @@ class Transaction(Tables):
             if stream.pruned > before.pruned:
                 erasure.prune(self, realm, stream, before.pruned)
         for record in records:
+            if record.stub is None:
+                blobs.note_uses(self, record.write.event, record.write.position)
             if record.write.erases:
                 erasure.erase(self, realm, record.write.erases, record.write.event.id)
 

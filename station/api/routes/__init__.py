@@ -1,6 +1,6 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import directory, log, mail, push, queries, service, state
+from station.api.routes import blobs, directory, log, mail, push, queries, service, state
 
 _FEATURES = (
     service,
@@ -10,6 +10,7 @@ _FEATURES = (
     mail,
     push,
     queries,
+    blobs,
 )
 
 OPERATIONS = tuple(operation for feature in _FEATURES for operation in feature.OPERATIONS)
