@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from station.cli import output
-from station.cli.common import FILE, in_scope, realm_argument, yes_option
+from station.cli import blobs, output
+from station.cli.common import FILE, UPLOAD, in_scope, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -37,6 +38,7 @@ message_argument = click.argument("message", metavar="MESSAGE")
     "--field", "pairs", multiple=True, metavar="NAME=TEXT", help="Add a field. Also NAME:=JSON."
 )
 @click.option("--reply-to", metavar="MESSAGE", help="The position or ID of the message answered.")
+@click.option("--attach", multiple=True, type=UPLOAD, metavar="FILE", help="Upload and attach it.")
 @in_scope
 async def send(
     session: Session,
@@ -47,6 +49,7 @@ async def send(
     jsonl: bool,
     pairs: tuple[str, ...],
     reply_to: str | None,
+    attach: tuple[Path, ...],
 ) -> None:
     """Commit a message, or many in order.
 
@@ -55,6 +58,7 @@ async def send(
 
     \b
       station send Notes "hello"
+      station send Notes "the plan" --attach plan.pdf
       tail -f app.log | station send Audit --lines
       station send Audit --jsonl --file events.jsonl
     """
@@ -64,8 +68,10 @@ async def send(
         raise click.UsageError(
             "With --file, --lines or --jsonl, give no TEXT; name a file with -f."
         )
-    if lines and jsonl:
-        raise click.UsageError("Choose one of --lines and --jsonl.")
+    if lines + jsonl + bool(attach) > 1:
+        raise click.UsageError("Choose one of --lines, --jsonl and --attach.")
+    if attach and not file:
+        words = words or (", ".join(click.format_filename(path.name) for path in attach),)
     options: dict[str, Any] = {"fields": inputs.parse_fields(pairs)}
     if reply_to:
         options["reply_to"] = await find_message(scope, reply_to)
@@ -75,10 +81,11 @@ async def send(
     if lines or jsonl:
         await _send_lines(session, scope, source, jsonl, options)
         return
-    text = " ".join(words) if words else inputs.read_text(source).removesuffix("\n")
+    text = " ".join(words) if words else inputs.read_text(source).rstrip()
     if not text.strip():
         raise ValueError("there is no text to send")
-    _show_receipt(session, await scope.send(text, **options))
+    attachments = [await blobs.upload(scope, path) for path in attach]
+    _show_receipt(session, await scope.send(text, attachments=attachments, **options))
 
 
 async def _send_lines(
@@ -129,16 +136,21 @@ def _show_receipt(session: Session, receipt: Entry, **more: int) -> None:
     "--after", type=click.IntRange(min=0), metavar="POSITION", help="Only what follows it."
 )
 @click.option("-a", "--all", "everything", is_flag=True, help="Every Event, not only messages.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing as they come, until Ctrl-C.")
 @in_scope
 async def log(
-    session: Session, scope: Scope, last: int | None, after: int | None, everything: bool
+    session: Session,
+    scope: Scope,
+    last: int | None,
+    after: int | None,
+    everything: bool,
+    follow: bool,
 ) -> None:
     """Print a Realm's messages, verifying each.
 
     Every signature and every link of the chain is checked on the way. With --json each line is
-    one entry, with its signed Commit and Event.
+    one entry, with its signed Commit and Event. --follow outlasts a restart of the Station.
     """
-    from contextlib import aclosing
 
     def wanted(entry: Entry) -> bool:
         return everything or (entry.kind or "").startswith("ak.message.")
@@ -147,18 +159,24 @@ async def log(
         with output.progress(" entries", quiet=sys.stdout.isatty()) as advance:
             async for entry in scope.history(after=after):
                 advance(1)
+                after = entry.position
                 if wanted(entry):
                     _show_entry(session, scope, entry)
-    elif last:
+    else:
         newest: list[Entry] = []
         async with aclosing(scope.history(after=after, reverse=True)) as entries:
             async for entry in entries:
-                if wanted(entry):
+                after = max(after or 0, entry.position)
+                if wanted(entry) and last:
                     newest.append(entry)
                 if len(newest) == last:
                     break
         for entry in reversed(newest):
             _show_entry(session, scope, entry)
+    if follow:
+        async for entry in scope.subscribe(after=-1 if after is None else after):
+            if wanted(entry):
+                _show_entry(session, scope, entry)
 
 
 def entry_json(entry: Entry) -> dict[str, Any]:
@@ -188,6 +206,8 @@ def _show_entry(session: Session, scope: Scope, entry: Entry) -> None:
 def _remarks(entry: Entry) -> list[str]:
     import json
 
+    from station.cli.session import short
+
     remarks = [json.dumps(entry.fields, ensure_ascii=False)] if entry.fields else []
     if entry.kind == "ak.message.revise":
         remarks.append(f"(edits {entry.message_id})")
@@ -197,7 +217,9 @@ def _remarks(entry: Entry) -> list[str]:
         remarks.append(f"({entry.kind or 'withheld'})")
     if "encrypted_content" in entry.payload:
         remarks.append("(encrypted)")
-    return remarks + [f"(attached: {ref})" for ref in entry.payload.get("blob_refs", ())]
+    if entry.abridged:
+        remarks.append("(only the start of a long text)")
+    return remarks + [f"(attached: {short(ref)})" for ref in entry.attachments]
 
 
 async def find_message(scope: Scope, wanted: str) -> str:
@@ -223,7 +245,11 @@ async def edit(session: Session, scope: Scope, message: str, words: tuple[str, .
     MESSAGE is its position in `station log`, or its ID.
     """
     original = await scope.get(await find_message(scope, message))
-    _show_receipt(session, await scope.revise(original, " ".join(words), fields=original.fields))
+    kept = [await scope.blobs.info(ref) for ref in original.attachments]
+    receipt = await scope.revise(
+        original, " ".join(words), fields=original.fields, attachments=kept
+    )
+    _show_receipt(session, receipt)
 
 
 @click.command()
