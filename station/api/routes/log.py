@@ -6,6 +6,9 @@ from msgspec import UNSET, Meta, UnsetType
 
 from station.api.call import Call
 from station.api.operation import Operation
+from station.api.routes.mls import submit_commit
+from station.mls import submission
+from station.realm import groups
 from station.wire import schema
 from station.wire.canonical import dumps
 from station.wire.commit import Commit, View
@@ -71,12 +74,16 @@ async def submit(call: Call) -> bytes:
     if "unit_kind" in body:
         call.charge("msa_batch")
         return await _found(call)
+    if "commit_event" in body:
+        return await submit_commit(call)
     call.charge("msa")
     most = call.settings.limits.events_per_submit
     if isinstance(body.get("events"), list) and len(body["events"]) > most:
         raise too_many("Event in a submission", "events_per_submit", most)
     schema.convert(body, Submission)
     candidate = await intake.checked(body, call.peer, call.size)
+    if candidate.event.kind == groups.GENESIS:
+        return (await call.authority.groups.found(candidate)).answer()
     return (await intake.commit(candidate)).answer()
 
 
@@ -146,6 +153,7 @@ OPERATIONS = (
         "/_arkret/self/events",
         submit,
         request=_Object,
+        shape=Submission | Bootstrap | submission.Submission,
         response=Submitted,
     ),
     Operation(
