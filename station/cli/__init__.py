@@ -16,6 +16,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "realms": ("realm",),
         "messages": ("send", "log", "edit", "redact"),
         "records": ("record",),
+        "blobs": ("blob",),
     },
     "People": {
         "people": ("invite", "join", "leave", "member"),
