@@ -10,7 +10,9 @@ from station.authority.blobs import Blobs
 from station.authority.clock import Clock
 from station.authority.core import Core
 from station.authority.directory import Directory
+from station.authority.groups import Groups
 from station.authority.intake import Intake
+from station.authority.keypackages import KeyPackages
 from station.authority.mail import Mail
 from station.authority.projections import Projections
 from station.authority.push import Push
@@ -41,6 +43,8 @@ class Authority:
         self.push = Push(core)
         self.queries = Queries(core, self.reads)
         self.blobs = Blobs(core)
+        self.keypackages = KeyPackages(core)
+        self.groups = Groups(core, self.intake, self.blobs)
         self.retention = Retention(core)
 
     @classmethod

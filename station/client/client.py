@@ -14,6 +14,7 @@ import msgspec
 from station.client import listing
 from station.client.connection import Connection
 from station.client.errors import verifying
+from station.client.keypackages import KeyPackages
 from station.client.links import Link
 from station.client.mail import Mail
 from station.client.outbox import Outbox
@@ -71,6 +72,7 @@ class Client:
         self.key = key
         self.clock = clock
         self.mail = Mail(self)
+        self.keypackages = KeyPackages(self)
         self.push = Push(self)
         self._offline = offline
         self._stamped = 0

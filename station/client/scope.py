@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from station.client import bulk, history, texts
 from station.client.blobs import Blob, Blobs, Source
 from station.client.errors import Unverified, verifying
+from station.client.mls import Mls
 from station.client.reactions import Reactions
 from station.client.records import Records, Strands
 from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row, message_id
@@ -89,6 +90,10 @@ class Scope:
     @cached_property
     def blobs(self) -> Blobs:
         return Blobs(self)
+
+    @cached_property
+    def mls(self) -> Mls:
+        return Mls(self)
 
     # Any kind of Event
 

@@ -1,6 +1,6 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import blobs, directory, log, mail, push, queries, service, state
+from station.api.routes import blobs, directory, log, mail, mls, push, queries, service, state
 
 _FEATURES = (
     service,
@@ -8,6 +8,7 @@ _FEATURES = (
     state,
     directory,
     mail,
+    mls,
     push,
     queries,
     blobs,
