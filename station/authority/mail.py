@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from station.authority.core import Core
 from station.mls.credential import Endpoint
 from station.registry import KIB
-from station.store import keypackages, mail
+from station.store import keypackages, mail, push
 from station.store.mail import NEVER, Address, Chunk, Letter, Mailbox
 from station.store.realms import Tables
 from station.store.transaction import Transaction
@@ -62,6 +62,7 @@ class Mail:
             chunk = mail.remove_through(txn, box, box.last)
             if not chunk.more:
                 mail.close_mailbox(txn, box)
+                push.drop_device(txn, address)
                 keypackages.revoke(txn, Endpoint(*address))
             return chunk
 
