@@ -118,11 +118,11 @@ const operations = {
     [group, pending] = [pending, undefined];
   },
 
-  async join({ welcome: message }) {
+  async join({ welcome: message, group_id }) {
     const { welcome } = decode(message);
     const ref = text(welcome.secrets[0].newMember);
     const { publicPackage, privatePackage } = unused.get(ref);
-    group = await mls.joinGroup(
+    const joined = await mls.joinGroup(
       welcome,
       publicPackage,
       privatePackage,
@@ -132,6 +132,8 @@ const operations = {
       undefined,
       config,
     );
+    if (text(joined.groupContext.groupId) !== group_id) throw new Error("another group's Welcome");
+    group = joined;
     unused.delete(ref);
   },
 
@@ -145,17 +147,13 @@ const operations = {
     return { ciphertext: encode("mls_private_message", { privateMessage }) };
   },
 
-  // Another member's Commit or message.
-  async receive({ message }) {
-    const result = await mls.processMessage(
-      decode(message),
-      group,
-      mls.emptyPskIndex,
-      mls.acceptAll,
-      suite,
-    );
-    group = result.newState;
-    return result.message && { plaintext: text(result.message) };
+  // Another member's Commit.
+  async follow({ commit }) {
+    await receive(commit, "newState");
+  },
+
+  async decrypt({ message }) {
+    return { plaintext: text((await receive(message, "applicationMessage")).message) };
   },
 
   state: () => ({
@@ -165,6 +163,15 @@ const operations = {
     members: members().map(({ principal }) => principal),
   }),
 };
+
+// A Commit dressed as a message has not been through the Station's checks, so it must not count.
+async function receive(message, kind) {
+  const { emptyPskIndex, acceptAll } = mls;
+  const result = await mls.processMessage(decode(message), group, emptyPskIndex, acceptAll, suite);
+  if (result.kind !== kind) throw new Error(`expected ${kind}, and got ${result.kind}`);
+  group = result.newState;
+  return result;
+}
 
 function rebind(binding) {
   return {

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from station.wire.ids import b64, unb64
 
+FOLDER = Path(__file__).parent
 TEXT_MEMBERS = ("epoch", "members")
 
 
@@ -14,10 +16,19 @@ class MlsError(Exception):
     pass
 
 
+def missing():
+    """What has to be installed before an engine can run, if anything."""
+    if not shutil.which("node"):
+        return "install Node.js 20.19 or later"
+    if not (FOLDER / "node_modules" / "ts-mls").is_dir():
+        return f"run `npm ci` in {FOLDER}"
+    return None
+
+
 @asynccontextmanager
 async def engine():
     """Yield `call(operation, **arguments)`, which takes and returns bytes as bytes."""
-    pipe, script = asyncio.subprocess.PIPE, Path(__file__).with_name("engine.js")
+    pipe, script = asyncio.subprocess.PIPE, FOLDER / "engine.js"
     node = await asyncio.create_subprocess_exec(
         "node", script, stdin=pipe, stdout=pipe, limit=16 << 20
     )
@@ -27,7 +38,7 @@ async def engine():
         node.stdin.write(request.encode() + b"\n")
         line = await node.stdout.readline()
         if not line:
-            raise MlsError(f"the engine stopped: have you run `npm ci` in {script.parent}?")
+            raise MlsError("the engine has stopped")
         answer = json.loads(line)
         if "error" in answer:
             raise MlsError(answer["error"])
