@@ -113,7 +113,7 @@ async def list_blobs(session: Session, scope: Scope) -> None:
 async def link(session: Session, scope: Scope, wanted: str, expires: int | None) -> None:
     """Print a short-lived URL that needs no key.
 
-    The Realm's policy must allow direct downloads.
+    An admin must have allowed it, with `station realm set REALM --blob-links on`.
     """
     url = await scope.blobs.presign(await _find(scope, wanted), seconds=expires)
     session.report({"url": url}, url)

@@ -15,7 +15,8 @@ from station.wire.refusal import Code, Refusal
 REFUSED, UNREACHABLE, UNVERIFIED = 1, 3, 4  # Exit statuses. Click has 2 for wrong usage.
 INTERRUPTED = 130  # As a shell reports Ctrl-C.
 
-_NEXT = {
+_NEXT: dict[str | None, str] = {  # By a refusal's reason, or else by its code.
+    "direct_download_not_allowed": "To allow it: station realm set REALM --blob-links on",
     Code.CAPABILITY_DENIED: "An admin can give you rights with `station grant give`, to the key "
     "that `station key show` prints.",
     Code.NOT_FOUND: "If you have been invited, run `station join` with the link first.",
@@ -35,7 +36,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Failure(_noted(refusal), _NEXT.get(refusal.code, "")) from None
+        advice = _NEXT.get(refusal.reason) or _NEXT.get(refusal.code, "")
+        raise Failure(_noted(refusal), advice) from None
     except WrongStation as error:
         advice = f"If you know that it was replaced: station trust {error.found} --url {error.url}"
         raise Failure(error, advice, UNVERIFIED) from None

@@ -75,7 +75,7 @@ async def invite(
 @click.argument("where", metavar="LINK|REALM")
 @connected
 async def join(session: Session, where: str) -> None:
-    """Join a Realm by a link, or one that you are invited to or is open."""
+    """Join a Realm by a link, or by an invitation."""
     import shlex
 
     from station.cli.session import is_whole, pick

@@ -13,10 +13,18 @@ if TYPE_CHECKING:
     from station.cli.home import Home
     from station.cli.session import Session
 
+JOIN_RULES = click.Choice(["invite", "knock", "public", "closed"])
+
+
+def _title(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text.strip()
+
 
 @click.group()
 def realm() -> None:
-    """Create, list and rename Realms.
+    """Create, list and change Realms.
 
     A Realm is a log with its members and rules. Commands take one by its title, or by its ID or
     the start of it.
@@ -24,13 +32,9 @@ def realm() -> None:
 
 
 @realm.command()
-@click.argument("title")
+@click.argument("title", type=_title)
 @click.option(
-    "--join-rule",
-    type=click.Choice(["invite", "knock", "public", "closed"]),
-    default="invite",
-    show_default=True,
-    help="Who may join.",
+    "--join-rule", type=JOIN_RULES, default="invite", show_default=True, help="Who may join."
 )
 @click.option("--since-join", is_flag=True, help="Hide from members what came before they joined.")
 @connected
@@ -97,7 +101,7 @@ async def show(session: Session, realm_name: str) -> None:
 
 @realm.command()
 @realm_argument
-@click.argument("title")
+@click.argument("title", type=_title)
 @connected
 async def rename(session: Session, realm_name: str, title: str) -> None:
     """Change a Realm's title."""
@@ -108,6 +112,34 @@ async def rename(session: Session, realm_name: str, title: str) -> None:
     )
     session.remember(found, title)
     session.done(receipt, f"Renamed to {title}")
+
+
+@realm.command("set")
+@realm_argument
+@click.option("--join-rule", type=JOIN_RULES, help="Who may join.")
+@click.option("--blob-links", type=bool, metavar="on|off", help="Allow `station blob link`.")
+@click.option("--frozen", type=bool, metavar="on|off", help="Refuse all writes but removals.")
+@connected
+async def set_rules(
+    session: Session,
+    realm_name: str,
+    join_rule: str | None,
+    blob_links: bool | None,
+    frozen: bool | None,
+) -> None:
+    """Change a Realm's rules."""
+    if (join_rule, blob_links, frozen) == (None, None, None):
+        raise click.UsageError("Name a rule to change.")
+    admin = (await session.realm(realm_name)).admin
+    if frozen is False:
+        session.done(await admin.unfreeze(), "It takes writes again.")
+    if join_rule:
+        session.done(await admin.set_join_rule(join_rule), f"The join rule is {join_rule}.")
+    if blob_links is not None:
+        receipt = await admin.set_policy(direct_download_allowed=blob_links)
+        session.done(receipt, f"Blob links are {'on' if blob_links else 'off'}.")
+    if frozen:
+        session.done(await admin.freeze(), "It is frozen.")
 
 
 @realm.command()

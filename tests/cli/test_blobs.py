@@ -1,6 +1,7 @@
 """Files, at the terminal."""
 
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -26,6 +27,10 @@ def test_a_file_goes_up_and_comes_down(owner, guest, plan):
     assert Path(plan.name).read_bytes() == CONTENT
     assert "already exists" in guest.fails("blob", "get", "Notes", ref)
     assert guest("blob", "get", "Notes", ref, "-o", "-").stdout_bytes == CONTENT
+    assert "--blob-links on" in owner.fails("blob", "link", "Notes", ref)
+    owner("realm", "set", "Notes", "--blob-links", "on")
+    with urlopen(guest("blob", "link", "Notes", ref, "--expires", "1m").stdout.strip()) as download:
+        assert download.read() == CONTENT
     owner("blob", "delete", "Notes", ref, "-y")
     assert guest.json("blob", "list", "Notes") == []
 
