@@ -1,11 +1,15 @@
 """MLS Events through a Station: admission, the send gate and catching up."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from station.client.mls import Binding, message_of
 from station.client.scope import Scope
 from station.mls import credential, suite
 from station.mls.nodes import GOVERNANCE_BINDING
+from station.vault.findings import Fault, Proved
+from station.vault.verify import verify_folder
 from station.wire.event import Event
 from station.wire.ids import digest
 from station.wire.refusal import Refusal
@@ -242,3 +246,26 @@ async def test_since_join_hides_the_epochs_before_a_member_came(make_party):
         await late.realm.mls.catch_up(0)
     with refused(FP, "mls_state_unavailable"):
         await late.realm.mls.public_state(1)
+
+
+async def test_a_replay_rebuilds_the_group_and_notices_a_damaged_tree(make_station, make_party):
+    station = await make_station()
+    party = await make_party(station=station)
+    seat, stays, leaves = party.seat, await party.member(), await party.member()
+    await seat.add(stays, leaves)
+    circle = Seat(party.owner, await party.owner.realm.circles.create("Inner", [leaves.id]))
+    await circle.create()
+    await circle.add(leaves)
+    await seat.send()
+    await leaves.realm.members.leave()
+    await seat.of(stays).commit(remove=[leaves])
+    await seat.scope.prune(await seat.scope.head())
+    *_, last = verify_folder(station.data_dir)
+    assert isinstance(last, Proved), last
+
+    for damage, problem in (("x'00'", "differs from its log"), ("NULL", "is missing")):
+        with closing(sqlite3.connect(station.data_dir / "station.db")) as db, db:
+            db.execute(f"UPDATE mls_epochs SET state = {damage} WHERE epoch = 2")
+        *_, last = verify_folder(station.data_dir)
+        assert isinstance(last, Fault)
+        assert problem in str(last)
