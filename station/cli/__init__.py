@@ -14,7 +14,8 @@ import click
 SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Everyday use": {
         "realms": ("realm",),
-        "messages": ("send", "log", "edit", "redact"),
+        "messages": ("send", "edit", "redact"),
+        "reading": ("log",),
         "records": ("record",),
         "blobs": ("blob",),
     },
