@@ -119,7 +119,9 @@ def _outside_strings(data: bytes) -> Iterator[bytes]:
     """JSON text in consecutive parts, with each string cut down to one quote."""
     inside, escape = False, b""
     for start in range(0, len(data), _SLICE):
-        text = (escape + data[start : start + _SLICE]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        text = escape + data[start : start + _SLICE]
+        if b"\\" in text:  # Looking for one byte is far quicker than for two.
+            text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
         escape = b"\\" if text.endswith(b"\\") else b""
         parts = text.split(b'"')
         yield b'"'.join(parts[inside::2])
