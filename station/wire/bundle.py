@@ -17,9 +17,11 @@ from station.wire.signatures import Signature
 from station.wire.times import millis, timestamp
 
 CHANGE = "ak.realm.governance_station.change"
+EVIDENCE = "/_station/evidence"
+OLD, NEW = "old_authority_signature", "new_authority_acceptance_signature"
 HANDOFF_SIGNATURES = {
-    "old_authority_signature": "realm_authority_handoff_old",
-    "new_authority_acceptance_signature": "realm_authority_handoff_new_acceptance",
+    OLD: "realm_authority_handoff_old",
+    NEW: "realm_authority_handoff_new_acceptance",
 }
 _ASSERTION = "realm_authority_current_assertion"
 
@@ -32,7 +34,9 @@ class Head(Closed, frozen=True):
     commit_id: schema.CommitId
 
 
-class Handoff(Closed, frozen=True):
+class Terms(Closed, frozen=True):
+    """What both Stations sign in a handoff."""
+
     handoff_id: HandoffId
     realm_id: schema.RealmId
     from_generation: schema.Counter
@@ -43,7 +47,13 @@ class Handoff(Closed, frozen=True):
     snapshot_ref: Annotated[str, schema.token_form("realm_snapshot")]
     change_event_ref: schema.EventId
     change_commit_id: schema.CommitId
+
+
+class Offer(Terms, frozen=True):
     old_authority_signature: Signature
+
+
+class Handoff(Offer, frozen=True):
     new_authority_acceptance_signature: Signature
 
 
@@ -64,17 +74,32 @@ class Assertion(Closed, frozen=True):
     signature: Signature
 
 
-class Bundle(Closed, frozen=True):
+class Chain(Closed, frozen=True):
+    """The part of a bundle that anyone may pass on. It can be stale, and never false."""
+
     realm_id: schema.RealmId
     genesis_event: Envelope
     genesis_commit: Commit
     authority_transitions: list[Transition]
+
+
+class Bundle(Chain, frozen=True):
     current_generation: schema.Counter
     current_service_id: schema.DidCore
     current_route_record: dict[str, Any]
     realm_stream_head: Head
     bundle_issued_at: schema.Timestamp
     current_assertion: Assertion
+
+
+def make_chain(genesis: Json, transitions: list[Json]) -> Json:
+    """`genesis` is the View at position 0."""
+    return {
+        "realm_id": genesis["commit"]["realm_id"],
+        "genesis_event": genesis["event"],
+        "genesis_commit": genesis["commit"],
+        "authority_transitions": transitions,
+    }
 
 
 def make_bundle(
@@ -94,9 +119,7 @@ def make_bundle(
     }
     assertion["signature"] = signatures.sign(key, _ASSERTION, assertion, timestamp(now))
     return claims | {
-        "genesis_event": genesis["event"],
-        "genesis_commit": genesis["commit"],
-        "authority_transitions": transitions,
+        **make_chain(genesis, transitions),
         "current_route_record": _route_record(key),
         "bundle_issued_at": timestamp(now),
         "current_assertion": assertion,
@@ -135,6 +158,39 @@ def handoff_id(handoff: Json) -> str:
     return content_id("realm_authority_handoff", preimage)
 
 
+def make_terms(change: Json, governor: Governor, heads_digest: str, snapshot_id: str) -> Json:
+    """The unsigned handoff that the View `change` allows."""
+    terms = {
+        "realm_id": change["commit"]["realm_id"],
+        "from_generation": governor.generation,
+        "to_generation": governor.generation + 1,
+        "from_service_id": governor.service_id,
+        "to_service_id": change["event"]["payload"]["new_governance_station_id"],
+        "final_stream_heads_digest": heads_digest,
+        "snapshot_ref": snapshot_id,
+        "change_event_ref": change["commit"]["event_ref"],
+        "change_commit_id": change["commit"]["commit_id"],
+    }
+    return terms | {"handoff_id": handoff_id(terms)}
+
+
+def sign_handoff(key: Key, handoff: Json, member: str, now: int) -> Json:
+    """The handoff with one more signature, as OLD or as NEW."""
+    terms = without(handoff, *HANDOFF_SIGNATURES)
+    signature = signatures.sign(key, HANDOFF_SIGNATURES[member], terms, timestamp(now))
+    return handoff | {member: signature}
+
+
+def make_transition(change: Json, handoff: Json) -> Json:
+    return {"change_event": change["event"], "change_commit": change["commit"], "handoff": handoff}
+
+
+def governor_before(transition: Json) -> Governor:
+    """The governor that a checked transition leads away from."""
+    handoff, right = transition["handoff"], transition["change_commit"]["authority_ref"]
+    return Governor(handoff["from_service_id"], handoff["from_generation"], right)
+
+
 def check_transition(json: Json, realm_id: str, governor: Governor, limits: Limits) -> Governor:
     """Check one handoff away from `governor`, and return the governor after it."""
     step = schema.convert(json, Transition, "$.authority_transitions")
@@ -164,17 +220,23 @@ def check_transition(json: Json, realm_id: str, governor: Governor, limits: Limi
     return Governor(handoff.to_service_id, handoff.to_generation, handoff.handoff_id)
 
 
-def check_bundle(json: Any, realm_id: str, nonce: str, limits: Limits) -> list[Governor]:
-    """Check a bundle that was asked for with `nonce`. Returns each generation's governor."""
-    bundle = schema.convert(json, Bundle)
+def check_chain(json: Json, realm_id: str, limits: Limits) -> list[Governor]:
+    """Check the members of a Chain, in it or in a bundle. Returns each generation's governor."""
     genesis = _checked(json["genesis_event"], limits)
-    if not genesis.realm_id == bundle.realm_id == realm_id:
+    if not genesis.realm_id == json["realm_id"] == realm_id:
         raise _broken("the bundle is another Realm's")
     chain = [first_governor(genesis)]
     check_commit(json["genesis_commit"], chain[0])
     check_covers(json["genesis_commit"], genesis)
     for transition in json["authority_transitions"]:
         chain.append(check_transition(transition, realm_id, chain[-1], limits))
+    return chain
+
+
+def check_bundle(json: Any, realm_id: str, nonce: str, limits: Limits) -> list[Governor]:
+    """Check a bundle that was asked for with `nonce`. Returns each generation's governor."""
+    bundle = schema.convert(json, Bundle)
+    chain = check_chain(json, realm_id, limits)
     current, assertion = chain[-1], bundle.current_assertion
     if not (
         assertion.realm_id == realm_id
