@@ -11,7 +11,7 @@ the Station that sealed it), and here it is held only to its shape and to its Ev
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -64,7 +64,7 @@ class _Stub(Closed, frozen=True):
 
 class _Annex(Closed, frozen=True):
     approval_nonces: list[str] | UnsetType = UNSET
-    grant_audience: schema.CircleId | schema.SidecarId | UnsetType = UNSET
+    grant_audience: Annotated[str, schema.token_form("circle", "sidecar")] | UnsetType = UNSET
 
 
 class _GroupAnnex(_Annex, frozen=True, kw_only=True):
