@@ -81,7 +81,7 @@ async def pulse(door: Door, request: web.BaseRequest) -> Reply:
             "refused": listener.refused,
         },
         "storage": {
-            "bytes": core.store.writer.database_bytes,
+            "bytes": core.store.writer.database_bytes + core.store.writer.other_bytes(),
             "most": door.settings.storage.max_storage_bytes,
         },
         "refusals": [

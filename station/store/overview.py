@@ -27,6 +27,7 @@ _BY_OWNER = {
     "log_bytes": """
         SELECT owner, sum(log_bytes) FROM streams JOIN realms ON realms.num = realm
         GROUP BY owner""",
+    "blob_bytes": "SELECT * FROM blob_usage WHERE holder GLOB 'ak:did_core:*' AND bytes > 0",
     "mail_bytes": "SELECT principal, sum(bytes) FROM mailboxes WHERE bytes > 0 GROUP BY principal",
     "realms": "SELECT owner, count(*) FROM realms GROUP BY owner",
 }
