@@ -61,6 +61,7 @@ class Limits(Table, frozen=True):
     pending_knocks: Positive
     reason_chars: Positive
     handoffs_per_generation: Positive
+    evidence_commits: Positive
     active_circles: Positive
     active_sidecars: Positive
     snapshot_bytes: Positive

@@ -11,15 +11,18 @@ from station.authority.clock import Clock
 from station.authority.core import Core
 from station.authority.directory import Directory
 from station.authority.groups import Groups
+from station.authority.handoff import Handoffs
 from station.authority.intake import Intake
 from station.authority.keypackages import KeyPackages
 from station.authority.mail import Mail
+from station.authority.mirrors import Mirrors
 from station.authority.projections import Projections
 from station.authority.push import Push
 from station.authority.queries import Queries
 from station.authority.reads import Reads
 from station.authority.retention import Retention
 from station.authority.snapshots import Snapshots
+from station.authority.takeover import Takeovers
 from station.registry import Settings
 from station.store.realms import Tables
 from station.store.store import Store
@@ -46,6 +49,9 @@ class Authority:
         self.keypackages = KeyPackages(core)
         self.groups = Groups(core, self.intake, self.blobs)
         self.retention = Retention(core)
+        self.mirrors = Mirrors(core, self.blobs.uploads)
+        self.handoffs = Handoffs(core, self.mirrors)
+        self.takeovers = Takeovers(core, self.mirrors, self.blobs.uploads)
 
     @classmethod
     async def open(
@@ -74,6 +80,7 @@ class Authority:
     async def close(self) -> None:
         try:
             await self.core.close()
+            await self.mirrors.peers.close()
         finally:
             await self.core.store.close()
 

@@ -15,7 +15,7 @@ from station.realm import gate, history, kinds, snapshot
 from station.realm.kind import Attempt, Write
 from station.realm.state import Draft
 from station.registry import Settings
-from station.store import continuity
+from station.store import continuity, removal
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Record, Transaction
 from station.wire import schema
@@ -79,6 +79,7 @@ class Ledger:
                 raise Refusal(Code.DUPLICATE_CONFLICT, "this Realm was created by other Events")
             return Outcome([outcome.commits[0] for outcome in found if outcome], duplicate=True)
         continuity.check_new(txn, genesis)
+        removal.check_new(txn, genesis.realm_id)
         txn.require_room()
         governor = Governor(self._key.id, 0, genesis.id)
         realm = txn.unborn(genesis.realm_id, genesis.principal, Standing.GOVERNING, governor)
@@ -105,6 +106,7 @@ class Ledger:
             raise standing.read_only(realm, event.principal, self._settings)
         kind = kinds.KINDS[event.kind]
         attempt = self._attempt(txn, realm, candidate)
+        attempt.generation = realm.header.governor.generation
         gate.admit(attempt, kind, candidate.payload)
         proposal = Proposal(realm, Draft(realm), [])
         write = self._reduce(txn, proposal, event, candidate.payload, attempt.annex)

@@ -44,6 +44,7 @@ class Attempt(Struct, gc=False):
     now: int  # Milliseconds, and the Commit's time if it is admitted.
     station_id: str
     approvals: Sequence[Json] = ()
+    generation: int = 0  # Of the Realm's governance.
     founding: bool = False  # It is part of the unit that creates the Realm.
     # Set while admitting:
     reserved: bool = False  # It is an admin's removal, and may use the snapshot's reserve.

@@ -30,6 +30,7 @@ class Standing(StrEnum):
     GOVERNING = "governing"
     MIRROR = "mirror"  # Another Station governs it.
     MOVING = "moving"  # Frozen for a handoff.
+    HANDED = "handed"  # This Station has signed the handoff, and awaits the countersignature.
     RESTORED = "restored"  # This copy may be behind what the Station once signed.
     FORKED = "forked"  # Two valid Commits at one position, or two handoffs, have been seen.
 

@@ -6,7 +6,18 @@ import sqlite3
 from pathlib import Path
 
 from station.config import StartupError
-from station.store import blobs, continuity, epochs, erasure, keypackages, mail, push
+from station.store import (
+    blobs,
+    continuity,
+    epochs,
+    erasure,
+    evidence,
+    keypackages,
+    mail,
+    mirroring,
+    push,
+    removal,
+)
 
 APPLICATION_ID = int.from_bytes(b"ARKS")
 PAGE_BYTES = 16384  # Five entries of a 1 KiB message fill a page.
@@ -115,7 +126,18 @@ CREATE TABLE stream_{} (
     entry BLOB NOT NULL
 )"""
 
-_FEATURES = (blobs, erasure, continuity, epochs, keypackages, mail, push)
+_FEATURES = (
+    blobs,
+    erasure,
+    continuity,
+    epochs,
+    keypackages,
+    mail,
+    push,
+    mirroring,
+    evidence,
+    removal,
+)
 
 # Step N takes a database from version N to N + 1. A released step is never edited.
 STEPS: tuple[str, ...] = (_CORE + "".join(feature.SCHEMA for feature in _FEATURES),)

@@ -103,7 +103,7 @@ class Transaction(Tables):
         """Write what is buffered. The caller then commits."""
         self.flush()
         if self.seq - self._filed >= _JOURNAL_ROWS:
-            self._file()
+            self.file()
         self._footprint += sum(realm.footprint - before for realm, before in self._used.items())
         while self._cache and self._footprint > self.settings.database.realm_cache_mb * MIB:
             self._footprint -= self._cache.popitem(last=False)[1].footprint
@@ -322,7 +322,8 @@ class Transaction(Tables):
             self.db.execute(f"INSERT INTO {into} VALUES {values} {upsert}", list(parameters))
             done += count
 
-    def _file(self) -> None:
+    def file(self) -> None:
+        """Move the journal into its indexes."""
         for sql in (
             "INSERT INTO events SELECT tag, stream, position FROM journal ORDER BY tag",
             "INSERT INTO log SELECT realm, seq, stream, position FROM journal ORDER BY realm, seq",

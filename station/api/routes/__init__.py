@@ -1,6 +1,19 @@
 """The table of operations: each feature's module gives its rows."""
 
-from station.api.routes import blobs, directory, log, mail, mls, push, queries, service, state
+from station.api.routes import (
+    blobs,
+    directory,
+    evidence,
+    handoff,
+    log,
+    mail,
+    mirrors,
+    mls,
+    push,
+    queries,
+    service,
+    state,
+)
 
 _FEATURES = (
     service,
@@ -12,6 +25,9 @@ _FEATURES = (
     push,
     queries,
     blobs,
+    mirrors,
+    handoff,
+    evidence,
 )
 
 OPERATIONS = tuple(operation for feature in _FEATURES for operation in feature.OPERATIONS)
