@@ -137,6 +137,7 @@ class Retention:
         self, number: int, start: int, stop: int
     ) -> AsyncGenerator[tuple[int, str], None]:
         for low in range(start, stop, _POSITIONS):
-            span = {"stream": number, "start": low, "stop": min(low + _POSITIONS, stop)}
-            for message in await self._core.read(partial(ageing.messages, **span)):
+            high = min(low + _POSITIONS, stop)
+            look = partial(ageing.messages, stream=number, start=low, stop=high)
+            for message in await self._core.read(look):
                 yield message

@@ -14,7 +14,7 @@ from collections.abc import (
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from station.client import bulk, history, texts
+from station.client import bulk, history, live, texts
 from station.client.blobs import Blob, Blobs, Source
 from station.client.errors import Unverified, verifying
 from station.client.mls import Mls
@@ -154,13 +154,14 @@ class Scope:
         fields: Mapping[str, Any] | None = None,
         reply_to: str | Entry | None = None,
         strand: str | None = None,
+        track_name: str = "discussion",
         attachments: Attachments = (),
         **members: Any,
     ) -> Event:
         """Sign a message without sending it. `members`, such as `mentions`, go in its payload."""
         payload = given(
             strand_id=strand or await self.default_strand(),
-            track_name="discussion",
+            track_name=track_name,
             reply_to_id=reply_to and message_id(reply_to),
             **await self._body(content, fields, attachments) | members,
         )
@@ -251,6 +252,16 @@ class Scope:
         start, stop = (before, after) if reverse else (after, before)
         entries = history.read(self.verifier, self.ref, start, stop, reverse, limit)
         return texts.completed(self.blobs, entries)
+
+    def subscribe(self, *, after: int | None = None) -> AsyncGenerator[Entry, None]:
+        """The entries after a position, and then each new one, verified, across reconnects.
+
+        With -1 it starts at the floor, and with None at the head as of the first turn of the loop.
+        It ends only by raising, as when the caller loses access.
+        """
+        if after is not None and after < -1:
+            raise ValueError("after must be a position, or -1 for all of the history")
+        return live.Follower(self, after).entries()
 
     async def get(self, event_id: str) -> Entry:
         """One entry, by the ID of its Event or of what that created."""

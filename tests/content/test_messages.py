@@ -138,11 +138,11 @@ async def test_a_closed_strand_takes_no_messages(realm):
 async def test_the_limits_of_a_message(realm):
     limits = realm.client.limits
 
-    def text(size, kind="ak.content.text"):
+    def text(size, kind):
         return {"kind": kind, "body": "é" * (size // 2) + "x" * (size % 2), "blob_ref": BLOB}
 
     for key, send in {
-        "inline_text_bytes": lambda n: realm.send(text(n)),
+        "inline_text_bytes": lambda n: realm.send(text(n, "com.example.note")),
         "long_text_preview_bytes": lambda n: realm.send(text(n, "ak.content.long_text")),
         "message_attachments": lambda n: realm.send("files", blob_refs=[BLOB] * n),
     }.items():
