@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from station.authority.core import Core
 from station.mls.credential import Endpoint
-from station.registry import KIB
+from station.registry import MIB
 from station.store import keypackages, mail, push
 from station.store.mail import NEVER, Address, Chunk, Letter, Mailbox
 from station.store.realms import Tables
@@ -32,6 +32,7 @@ _DAY_MS = 86_400_000
 _PAGE_FRAME = 512  # More than a page's members take besides its deliveries.
 # A machine with no battery starts its clock in the past. No right one reads earlier than this.
 _EARLIEST = millis("2025-01-01T00:00:00.000Z")
+_INLINE_BYTES = MIB  # Checking less than this costs less than handing it to a thread.
 _DEPTHS = {"0": 0, "1-9": 9, "10-99": 99, "100-999": 999, "1000+": NEVER}
 _NEAR_CAPACITY = 0.9
 
@@ -43,7 +44,6 @@ class Mail:
         self._core = core
         self._limits = core.settings.limits
         self._storage = core.settings.storage
-        self._small = core.settings.performance.small_body_kb * KIB
         self._readers: dict[Address, set[asyncio.Event]] = {}
         core.sequencer.listeners.append(self._wake)
         core.sweeps.append(self._sweep)
@@ -80,7 +80,7 @@ class Mail:
     async def send(self, items: Sequence[Json], sender: str, size: int) -> list[Verdict]:
         """Queue each message by itself, in one transaction. `size` is that of the request."""
         core = self._core
-        if size > self._small:
+        if size > _INLINE_BYTES:
             letters = await core.offload(self._examine, items, sender)
         else:
             letters = self._examine(items, sender)
@@ -121,15 +121,14 @@ class Mail:
         for box in boxes.values():
             if room[box.num] < len(sound):
                 room[box.num] += mail.expire(txn, box).rows
-        keys = ((boxes[each.address].num, each.tag) for each in sound if each.address in boxes)
-        held = mail.held(txn, keys)
+        held = mail.held(txn, ((boxes[one.address], one) for one in sound if one.address in boxes))
         accepted: list[tuple[Mailbox, Letter]] = []
 
         def place(letter: Letter) -> str:
             box = boxes.get(letter.address)
             if box is None:
                 raise not_found("mailbox")
-            if earlier := held.get((box.num, letter.tag)):
+            if (earlier := held.get((box.num, letter.tag))) is not None:
                 if earlier != letter.data:
                     detail = "message_id was used for another message to this mailbox"
                     raise Refusal(Code.DUPLICATE_CONFLICT, detail)

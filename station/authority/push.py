@@ -140,21 +140,19 @@ class Push:
         status, revision = await self._core.write(lambda txn: self._apply(txn, event_id, change))
         return {"event_id": event_id, "status": status, "server_revision": revision}
 
-    def _examine(self, json: Json, peer: str) -> tuple[str, Activation | Revocation]:
+    def _examine(self, json: Json, peer: str) -> tuple[str, _Change]:
         event = read_event(json, self._limits)
         if event.kind != ROUTE:
             raise Refusal(Code.UNSUPPORTED_EVENT_KIND, f"the only private Event is {ROUTE}")
         shape = Revocation if "revoked" in event.payload else Activation
-        change: Activation | Revocation = schema.convert(event.payload, shape, "$.event.payload")
+        change = schema.convert(event.payload, shape, "$.event.payload")
         check_id(event)
         check_proof(event)
         if {event.signer, event.principal, change.account_id.principal_id} != {peer}:
             raise denied("a session may change only the push routes of its own key")
         return event.id, change
 
-    def _apply(
-        self, txn: Transaction, event_id: str, change: Activation | Revocation
-    ) -> tuple[str, int]:
+    def _apply(self, txn: Transaction, event_id: str, change: _Change) -> tuple[str, int]:
         address, name = (change.account_id.principal_id, change.device_id), change.push_route
         old = push.route(txn, address, name)
         revision = old.revision if old else 0
@@ -164,11 +162,10 @@ class Push:
             refusal = stale(f"the route's revision is {revision}")
             refusal.extra = {"server_revision": revision}
             raise refusal
+        registration = expires_at = None
         if isinstance(change, Activation):
             registration, expires_at = self._terms(txn, address, change)
-        elif old:
-            registration = expires_at = None
-        else:
+        elif old is None:
             raise not_found("push route")
         new = Route(*address, name, revision + 1, event_id, registration, expires_at)
         push.put_route(txn, new, old)

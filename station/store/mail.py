@@ -164,12 +164,16 @@ def close_mailbox(txn: Transaction, box: Mailbox) -> None:
     txn.execute("DELETE FROM mailboxes WHERE num = ?", (box.num,))
 
 
-def held(tables: Log, keys: Iterable[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
-    """The deliveries that are waiting under any of these pairs of a mailbox and a tag."""
+def held(tables: Log, letters: Iterable[tuple[Mailbox, Letter]]) -> dict[tuple[int, int], bytes]:
+    """What is waiting under these letters' IDs, by mailbox and tag, to compare them with.
+
+    One of another size comes back empty, so that no more is read than was sent.
+    """
     found = tables.query(
-        "SELECT mailbox, tag, data FROM json_each(?) CROSS JOIN mail"
+        "SELECT mailbox, tag, iif(length(data) = json_extract(value, '$[2]'), data, x'')"
+        " FROM json_each(?) CROSS JOIN mail"
         " ON mailbox = json_extract(value, '$[0]') AND tag = json_extract(value, '$[1]')",
-        (_json(keys),),
+        (_json((box.num, letter.tag, len(letter.data)) for box, letter in letters),),
     )
     return {(box, tag): data for box, tag, data in found}
 
@@ -236,11 +240,12 @@ def queue_welcomes(txn: Transaction, welcomes: Sequence[tuple[str, str, Json]]) 
     if missing := sorted(addresses - boxes.keys()):
         txn.insert("mailboxes (principal, device_id)", missing)
         boxes |= _by_address(txn.query(_NAMED, (_json(missing),)))
-    keyed = {(boxes[letter.address].num, letter.tag): letter for letter in letters}
-    for key, data in held(txn, keyed).items():
-        if keyed.pop(key).data != data:
+    new = {(boxes[each.address].num, each.tag): (boxes[each.address], each) for each in letters}
+    for key, data in held(txn, new.values()).items():
+        _, repeated = new.pop(key)
+        if repeated.data != data:
             raise Refusal(Code.DUPLICATE_CONFLICT, "a welcome_id was used for another Welcome")
-    append(txn, [(boxes[letter.address], letter) for letter in keyed.values()], NEVER)
+    append(txn, list(new.values()), NEVER)
 
 
 def export_welcomes(tables: Log, realm_id: str, after: int = 0) -> Iterator[tuple[int, Json]]:
