@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import struct
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,16 +51,11 @@ class Folder:
     def __init__(self, path: Path, seed: bytes | None = None) -> None:
         self.path = path
         self.database = path / DATABASE
-        self._lock = FileLock(path / LOCK, mode=0o600, thread_local=False)
+        self._held = ExitStack()
         self._mark = -1
         try:
-            files.make_folder(path)
-            self._lock.acquire(blocking=False)
+            self._held.enter_context(hold(path))
             self._open(seed)
-        except Timeout:
-            raise StartupError(
-                f"another Station is using {path}", "stop it, or choose another data folder"
-            ) from None
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -107,7 +103,23 @@ class Folder:
         if self._mark >= 0:
             os.close(self._mark)
             self._mark = -1
-        self._lock.release()
+        self._held.close()
+
+
+@contextmanager
+def hold(folder: Path) -> Iterator[None]:
+    """Make a data folder if need be, and keep every other process from using it."""
+    files.make_folder(folder)
+    lock = FileLock(folder / LOCK, mode=0o600, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        remedy = "stop it, or choose another data folder"
+        raise StartupError(f"another Station is using {folder}", remedy) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def unusable(folder: Path, error: OSError) -> StartupError:

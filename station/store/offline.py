@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from station.config import StartupError
 from station.registry import MIB
-from station.store import continuity, schema
+from station.store import blobs, continuity, faults, schema
 from station.store.folder import DATABASE, WAL, Mark, sync_wal
 from station.store.log import Entry, Recent, tag_of
 from station.store.realms import StoredRealm, Tables
@@ -170,6 +171,13 @@ class Offline:
         sql = f"SELECT coalesce(max(position), -1) FROM stream_{stream}"
         return int(self.tables.query(sql).fetchone()[0])
 
+    def still_holds(self, blob_ref: str) -> bool:
+        """Whether a Blob's file must exist now. A running Station may have just erased it."""
+        self.refresh()
+        held = bool(blobs.uploads_of(self.tables, blob_ref))
+        self.refresh()
+        return held
+
     def damage(self, *, thorough: bool = True) -> str | None:
         """What SQLite finds wrong with the file. Unless `thorough`, it leaves out the indexes."""
         self.refresh()
@@ -181,19 +189,32 @@ class Offline:
     def copy_to(self, path: Path) -> None:
         """Copy the newest cut, page for page, into an empty file that is thrown away on a crash."""
         self.refresh()
-        copy = sqlite3.connect(path)
-        try:
+        with closing(sqlite3.connect(path)) as copy:
             copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             self._db.backup(copy)
-        finally:
-            copy.close()
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[Offline]:
+    """For a job that ends at the first damage, with a message that says what to do."""
+    try:
+        with Offline(folder) as offline:
+            yield offline
+    except (Damage, Unreadable) as error:
+        if isinstance(error, Damage) and faults.code_of(error) == sqlite3.SQLITE_FULL:
+            raise OSError(errno.ENOSPC, "the disk is full") from None
+        cause = f"cannot read or copy {folder / DATABASE}: {error}"
+        raise StartupError(cause, "run `station verify`") from None
 
 
 def upgrade(folder: Path) -> None:
-    """Bring a database that nothing else has open to the current format."""
-    db = sqlite3.connect(folder / DATABASE, isolation_level=None)
-    try:
+    """Bring a private copy of a database to the current format."""
+    with closing(sqlite3.connect(folder / DATABASE, isolation_level=None)) as db:
         if version := schema.version_of(db, folder / DATABASE):
             schema.migrate(db, version, "")
-    finally:
-        db.close()
+
+
+def withdraw(folder: Path, blob_refs: Sequence[str]) -> None:
+    """Drop every upload of these Blobs from a private copy of a database."""
+    with closing(sqlite3.connect(folder / DATABASE)) as db, db:
+        db.executemany("DELETE FROM blob_uploads WHERE blob = ?", zip(blob_refs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from msgspec import Meta, Struct, to_builtins
 
@@ -17,6 +17,9 @@ from station.wire.canonical import Json
 from station.wire.commit import check_commit
 from station.wire.refusal import Refusal, violation
 
+if TYPE_CHECKING:
+    from station.client import Realm
+
 
 class Checkpoint(Struct, frozen=True, forbid_unknown_fields=True):
     realm_id: schema.RealmId
@@ -27,6 +30,17 @@ class Checkpoint(Struct, frozen=True, forbid_unknown_fields=True):
     def of(cls, realm: StoredRealm) -> Self:
         streams = [stream for stream in realm.streams() if stream.position >= 0]
         return cls(realm.realm_id, [replica.commit_at(realm, s.id, s.position) for s in streams])
+
+    @classmethod
+    async def fetch(cls, realm: Realm) -> Self:
+        """From a Station, for the streams that a member may read."""
+        from station.client.scope import Scope
+
+        heads = []
+        for stream_id in (await realm.snapshot()).heads:
+            newest = Scope(realm, stream_id).history(reverse=True, limit=1)
+            heads += [entry.commit async for entry in newest]
+        return cls(realm.id, heads)
 
     @classmethod
     def read(cls, path: Path) -> Self:

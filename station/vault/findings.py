@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ class Demands(NamedTuple):
     since: Sequence[Checkpoint] = ()  # The logs must extend these.
     complete: bool = False  # No Event may have been erased.
     progress: Callable[[int], object] = int  # Told of Commits as they are checked.
+
+
+USUAL = Demands()
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,16 @@ class Fault(Exception):
 
 
 Finding = Erased | Proved | Fault
+Findings = Generator[Finding, None, None]
 
 
-def proved(findings: Iterable[Finding]) -> list[Proved]:
+def proved(findings: Findings) -> list[Proved]:
     """Run a verification to its end, or raise its first Fault."""
     realms = []
-    for finding in findings:
-        if isinstance(finding, Fault):
-            raise finding
-        if isinstance(finding, Proved):
-            realms.append(finding)
+    with closing(findings):
+        for finding in findings:
+            if isinstance(finding, Fault):
+                raise finding
+            if isinstance(finding, Proved):
+                realms.append(finding)
     return realms

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from hashlib import file_digest
 from pathlib import Path
 
 from station.config import StartupError
 from station.realm.projection import Projection
 from station.realm.record import LogRecord
 from station.realm.state import Row, RowId
-from station.store import epochs, replica
+from station.store import blobfiles, blobs, epochs, replica
 from station.store.folder import KEY, read_key, read_mark
 from station.store.offline import Damage, Offline, Page, Unreadable
 from station.store.realms import Standing, StoredRealm
 from station.vault.audit import Audit, examining, place_of, unmet
-from station.vault.findings import Demands, Fault, Finding, Proved
+from station.vault.findings import USUAL, Demands, Fault, Finding, Findings, Proved
 from station.wire.refusal import Refusal
 
 # What reading a row can raise once its bytes have been overwritten.
 _GARBLED = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def verify_folder(folder: Path, demands: Demands = Demands()) -> Iterator[Finding]:  # noqa: B008
+def verify_folder(folder: Path, demands: Demands = USUAL) -> Findings:
     """A Realm's findings end at its first Fault, and the other Realms are still checked."""
     mark = read_mark(folder)  # Before the database, which a running Station keeps ahead of it.
     try:
@@ -33,6 +34,7 @@ def verify_folder(folder: Path, demands: Demands = Demands()) -> Iterator[Findin
             yield from unmet(demands, offline.service_id, realm_ids)
             for realm_id in realm_ids:
                 yield from _verify_realm(offline, realm_id, demands)
+            yield from _check_blobs(offline)
             if damage := offline.damage():
                 raise Damage(damage)
     except (Damage, *_GARBLED) as error:
@@ -45,6 +47,22 @@ def _check_key(folder: Path, service_id: str) -> Iterator[Fault]:
             yield Fault(f"{folder / KEY} is not the key of {service_id}, whose data this is")
     except StartupError as error:
         yield Fault(str(error))
+
+
+def _check_blobs(offline: Offline) -> Iterator[Fault]:
+    held = blobs.held_files(offline.tables)
+    offline.refresh()
+    for blob_ref, size in held:
+        path = blobfiles.path_of(offline.folder, blob_ref)
+        try:
+            with path.open("rb") as file:
+                found = blobfiles.PREFIX + file_digest(file, "sha256").hexdigest(), file.tell()
+        except OSError as error:
+            if offline.still_holds(blob_ref):
+                yield Fault(f"{blob_ref} cannot be read from {path}: {error.strerror}")
+        else:
+            if found != (blob_ref, size):
+                yield Fault(f"{path} does not hold the content of {blob_ref}")
 
 
 def _verify_realm(offline: Offline, realm_id: str, demands: Demands) -> Iterator[Finding]:
