@@ -178,13 +178,17 @@ class Grants:
 
     async def revoke_all(self, who: Who) -> list[Grant]:
         """Revoke those of someone's grants that the caller may, and return the others."""
-        me, kept = self._realm.client.key.id, []
-        for grant in await self.of(who):
-            if me == grant.issuer or me == await self._realm.admin.controller():
-                await self.revoke(grant)
-            else:
-                kept.append(grant)
+        revocable, kept = await self.by_reach(who)
+        for grant in revocable:
+            await self.revoke(grant)
         return kept
+
+    async def by_reach(self, who: Who) -> tuple[list[Grant], list[Grant]]:
+        """Someone's grants: those that the caller may revoke, and the others."""
+        me, held = self._realm.client.key.id, await self.of(who)
+        if held and me == await self._realm.admin.controller():
+            return held, []
+        return [g for g in held if g.issuer == me], [g for g in held if g.issuer != me]
 
     async def _end(self, kind: str, grant: str | Entry | Grant, reason: str | None) -> Receipt:
         if isinstance(grant, str):

@@ -11,13 +11,14 @@ from station.client.people import Member, Who
 from station.client.results import Receipt
 from station.client.values import given
 from station.realm import invites, joining, membership
+from station.realm.actions import covering
 from station.realm.authorization import GRANT
 from station.realm.standing import MEMBER
 from station.registry import defaults
 from station.wire import ids, schema
 from station.wire.canonical import Json
 from station.wire.event import Event
-from station.wire.refusal import Refusal, not_found
+from station.wire.refusal import Refusal, denied, not_found
 from station.wire.times import timestamp
 
 if TYPE_CHECKING:
@@ -228,7 +229,18 @@ class Members:
 
     async def _role(self, who: Who, role: str) -> Event | None:
         """Signed ahead, so that a caller who can't give the role learns that before any write."""
-        return await self._realm.grants.compose(who, role) if roles.actions_of(role) else None
+        grants, actions = self._realm.grants, roles.actions_of(role)
+        _, lasting = await grants.by_reach(who)
+        for grant in lasting:
+            if grant.standing and any(
+                covering((held,)).isdisjoint(actions) for held in grant.actions
+            ):
+                raise denied(
+                    f"that key holds {grant.id}, which allows more than the role {role}: "
+                    "its issuer or the Realm's root controller must revoke it first",
+                    "grant_revoke_not_authorized",
+                )
+        return await grants.compose(who, role) if actions else None
 
     async def _expel(self, who: Who, state: str, reason: str | None) -> Receipt:
         receipt = await self._move(await people.actor(self._realm, who), state, reason=reason)

@@ -154,6 +154,15 @@ async def test_an_old_role_does_not_come_back(realm, join, way):
         await former.send("refused")
 
 
+async def test_an_admin_is_told_of_an_old_role_that_they_cannot_revoke(realm, join):
+    admin, former = await join(realm, "admin"), await join(realm, "writer")
+    await former.members.leave()
+    with forbidden("grant_revoke_not_authorized"):
+        await admin.members.invite(key(former), "reader")
+    assert await former.client.realms() == []
+    await admin.members.invite(key(former), "writer")
+
+
 async def test_an_unused_invite_is_no_way_back_in(realm, stranger):
     guest = await stranger(realm)
     await realm.members.invite(key(guest))
