@@ -22,6 +22,7 @@ from station.authority.queries import Queries
 from station.authority.reads import Reads
 from station.authority.retention import Retention
 from station.authority.snapshots import Snapshots
+from station.authority.subscriptions import Subscriptions
 from station.authority.takeover import Takeovers
 from station.registry import Settings
 from station.store.realms import Tables
@@ -49,6 +50,7 @@ class Authority:
         self.keypackages = KeyPackages(core)
         self.groups = Groups(core, self.intake, self.blobs)
         self.retention = Retention(core)
+        self.subscriptions = Subscriptions(core)
         self.mirrors = Mirrors(core, self.blobs.uploads)
         self.handoffs = Handoffs(core, self.mirrors)
         self.takeovers = Takeovers(core, self.mirrors, self.blobs.uploads)

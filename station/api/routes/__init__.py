@@ -13,6 +13,7 @@ from station.api.routes import (
     queries,
     service,
     state,
+    subscriptions,
 )
 
 _FEATURES = (
@@ -25,6 +26,7 @@ _FEATURES = (
     push,
     queries,
     blobs,
+    subscriptions,
     mirrors,
     handoff,
     evidence,
