@@ -36,6 +36,10 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "serve": ("serve",),
         "configs": ("config",),
     },
+    "Proof and backup": {
+        "proofs": ("verify", "export", "checkpoint"),
+        "backups": ("backup", "restore", "import", "reopen", "successor"),
+    },
 }
 _MODULES = {
     name: module
