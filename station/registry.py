@@ -59,6 +59,7 @@ class Limits(Table, frozen=True):
     link_chars: Positive
     join_policy_gates: Positive
     pending_knocks: Positive
+    outsider_event_bytes: Positive
     reason_chars: Positive
     handoffs_per_generation: Positive
     evidence_commits: Positive
