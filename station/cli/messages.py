@@ -1,11 +1,10 @@
-"""Sending, reading and changing messages."""
+"""Sending and changing messages."""
 
 from __future__ import annotations
 
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,12 @@ import click
 
 from station.cli import blobs, output
 from station.cli.common import FILE, UPLOAD, in_scope, realm_argument, yes_option
+from station.cli.reading import entry_json
 
 if TYPE_CHECKING:
     from station.cli.session import Session
     from station.client import Entry, Scope
     from station.wire.event import Event
-
-_INDENT = "\n" + " " * 8 + "| "  # No line of a message can pass for an entry of its own.
 
 message_argument = click.argument("message", metavar="MESSAGE")
 
@@ -127,99 +125,6 @@ async def _send_lines(
 
 def _show_receipt(session: Session, receipt: Entry, **more: int) -> None:
     session.report(entry_json(receipt) | more, f"{receipt.position} {receipt.event_id}")
-
-
-@click.command()
-@realm_argument
-@click.option("-n", "--last", type=click.IntRange(min=0), metavar="N", help="Only the newest N.")
-@click.option(
-    "--after", type=click.IntRange(min=0), metavar="POSITION", help="Only what follows it."
-)
-@click.option("-a", "--all", "everything", is_flag=True, help="Every Event, not only messages.")
-@click.option("-f", "--follow", is_flag=True, help="Go on printing as they come, until Ctrl-C.")
-@in_scope
-async def log(
-    session: Session,
-    scope: Scope,
-    last: int | None,
-    after: int | None,
-    everything: bool,
-    follow: bool,
-) -> None:
-    """Print a Realm's messages, verifying each.
-
-    Every signature and every link of the chain is checked on the way. With --json each line is
-    one entry, with its signed Commit and Event. --follow outlasts a restart of the Station.
-    """
-
-    def wanted(entry: Entry) -> bool:
-        return everything or (entry.kind or "").startswith("ak.message.")
-
-    if last is None:
-        with output.progress(" entries", quiet=sys.stdout.isatty()) as advance:
-            async for entry in scope.history(after=after):
-                advance(1)
-                after = entry.position
-                if wanted(entry):
-                    _show_entry(session, scope, entry)
-    else:
-        newest: list[Entry] = []
-        async with aclosing(scope.history(after=after, reverse=True)) as entries:
-            async for entry in entries:
-                after = max(after or 0, entry.position)
-                if wanted(entry) and last:
-                    newest.append(entry)
-                if len(newest) == last:
-                    break
-        for entry in reversed(newest):
-            _show_entry(session, scope, entry)
-    if follow:
-        async for entry in scope.subscribe(after=-1 if after is None else after):
-            if wanted(entry):
-                _show_entry(session, scope, entry)
-
-
-def entry_json(entry: Entry) -> dict[str, Any]:
-    summary = {
-        "position": entry.position,
-        "event_id": entry.event_id,
-        "kind": entry.kind,
-        "author": entry.author,
-        "committed_at": entry.committed_at,
-        "text": entry.text,
-        "fields": entry.fields,
-    }
-    return summary | entry.view
-
-
-def _show_entry(session: Session, scope: Scope, entry: Entry) -> None:
-    if session.as_json:
-        output.dump(entry_json(entry))
-        return
-    head = click.style(f"{entry.position:>6}  {output.local_time(entry.committed_at)}", dim=True)
-    author = click.style(output.plain(session.who(entry.author, scope)), bold=True)
-    body = _INDENT.join(map(output.plain, (entry.text or "").replace("\r\n", "\n").split("\n")))
-    remarks = [click.style(output.plain(remark), dim=True) for remark in _remarks(entry)]
-    output.write("  ".join(filter(None, [head, author, body, *remarks])))
-
-
-def _remarks(entry: Entry) -> list[str]:
-    import json
-
-    from station.cli.session import short
-
-    remarks = [json.dumps(entry.fields, ensure_ascii=False)] if entry.fields else []
-    if entry.kind == "ak.message.revise":
-        remarks.append(f"(edits {entry.message_id})")
-    elif entry.kind == "ak.message.redact":
-        remarks.append(f"(redacts {entry.message_id})")
-    elif entry.kind != "ak.message.create":
-        remarks.append(f"({entry.kind or 'withheld'})")
-    if "encrypted_content" in entry.payload:
-        remarks.append("(encrypted)")
-    if entry.abridged:
-        remarks.append("(only the start of a long text)")
-    return remarks + [f"(attached: {short(ref)})" for ref in entry.attachments]
 
 
 async def find_message(scope: Scope, wanted: str) -> str:

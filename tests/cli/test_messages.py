@@ -1,7 +1,9 @@
 """Realms, sending and reading, at the terminal."""
 
 import json
-import subprocess
+import os
+from select import select
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -34,6 +36,15 @@ def test_a_realm_goes_by_title_or_by_the_start_of_its_id(owner):
     assert owner.json("realm", "snapshot", "Zoë")["realm_id"] == listed["id"]
 
 
+def test_a_realms_rules_can_change(owner, user):
+    realm_id = owner.json("realm", "show", "Notes")["realm_id"]
+    owner("realm", "set", "Notes", "--join-rule", "public", "--frozen", "on")
+    owner.fails("send", "Notes", "no")
+    owner("realm", "set", "Notes", "--frozen", "off")
+    user("reader")("join", realm_id)
+    assert "empty" in owner.fails("realm", "rename", "Notes", " ", status=2)
+
+
 def test_a_realm_is_found_again_without_its_url(owner, station):
     assert station.url in owner("realm", "show", "Notes", STATION_URL=None).stdout
 
@@ -46,10 +57,13 @@ def test_messages_are_edited_answered_and_erased(owner):
     assert edit["fields"] == {"n": 1, "tag": "a=b"}
     assert owner.texts("Notes", "-n", 2) == ["reply", "second"]
     assert owner.texts("Notes", "--after", reply["position"]) == ["second"]
+    shown = owner("log", "Notes").stdout
+    assert all(f"({verb} {first['position']})" in shown for verb in ("answers", "edits"))
     owner.fails("redact", "Notes", first["position"], input="n\n")
     assert "first" in owner.texts("Notes")
     owner("redact", "Notes", first["position"], "--yes")
     assert owner.texts("Notes") == ["reply", None]
+    assert "(redacts " in owner("log", "Notes").stdout
     assert "no message at position 0" in owner.fails("edit", "Notes", 0, "x")
 
 
@@ -87,7 +101,7 @@ def test_a_pipe_gets_each_receipt_at_once_and_a_flood_stays_in_order(owner):
     env = environment(STATION_HOME=owner.home)
     command = [*COMMAND, "send", "Notes", "--lines", "--json"]
     flood = [f"line {number}" for number in range(300)]
-    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    with Popen(command, env=env, stdin=PIPE, stdout=PIPE) as child:
         child.stdin.write(b"alone\n")
         child.stdin.flush()
         assert json.loads(child.stdout.readline())["text"] == "alone"
@@ -149,3 +163,19 @@ def test_making_room(owner):
     assert "30 days" in owner("retention", "Notes", "--max-age", "30d", "-y").stdout
     assert owner.json("retention", "Notes", "--keep-all") == settling
     assert "--max-age" in owner.fails("retention", "Notes", "--max-age", "soon", status=2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+def test_a_long_job_shows_progress_on_a_terminal(owner):
+    import termios
+
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command, env = [*COMMAND, "send", "Notes", "--lines"], environment(STATION_HOME=owner.home)
+    with Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=terminal, bufsize=0) as child:
+        while not select([screen], [], [], 0.1)[0]:
+            child.stdin.write(b"line\n")
+            assert b"ak:event:" in child.stdout.readline()
+        assert b" lines" in os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
