@@ -16,6 +16,7 @@ from station.api.door import Door
 from station.api.meter import DURATION_BOUNDS
 from station.api.operation import Reply
 from station.api.router import parse_query
+from station.authority.mirrors import Lag
 from station.realm import snapshot
 from station.registry import document
 from station.store import overview
@@ -112,16 +113,24 @@ async def holdings(door: Door, request: web.BaseRequest) -> Reply:
     """The fullest Realms, the largest owners and the mirrors furthest behind."""
     query: _Search = parse_query(request, _Search)
 
+    lags = await door.authority.mirrors.lag()
+    lags.sort(key=lambda lag: lag.failure is None)
+
     def read(tables: Tables) -> Json:
         return {
             "page_rows": _ROWS,
             "budget_bytes": snapshot.ordinary_budget(door.settings),
             "realms": overview.realms(tables, query.search, query.skip, _ROWS),
             "owners": overview.owners(tables, _ROWS),
-            "mirrors": [],
+            "mirrors": [_mirror(tables, lag) for lag in lags[:_ROWS]],
         }
 
     return Reply(msgspec.json.encode(await door.authority.core.read(read)))
+
+
+def _mirror(tables: Tables, lag: Lag) -> Json:
+    failure = lag.failure and (lag.failure.reason or lag.failure.code)
+    return lag._asdict() | {"title": overview.title(tables.realm(lag.realm_id)), "failure": failure}
 
 
 PAGES: dict[str, Callable[[Door, web.BaseRequest], Awaitable[Reply]]] = {

@@ -91,6 +91,10 @@ class _Schemas:
         # Only Python's `$` needs this guard, and not every reader has lookahead.
         text = msgspec.json.encode(found).replace(rb'$(?!\\n)"', b'$"')
         schemas, self.components = msgspec.json.decode(text)
+        # A handler takes an Event as a plain object, so as to check its size before its shape.
+        for struct in self.components.values():
+            for name in struct.get("properties", {}).keys() & {"event", "commit_event"}:
+                struct["properties"][name] = schemas[every.index(Envelope)]
         self._schemas: dict[Any, Json] = dict(zip(every, schemas, strict=True))
 
     def of(self, shape: Any) -> Json:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from station.realm import snapshot
 from station.realm.policies import PROFILE
 from station.realm.state import MESSAGE
-from station.store.realms import Tables
+from station.store.realms import StoredRealm, Tables
 from station.wire.canonical import Json
 
 # Totals come from the catalogue, a row a stream. Only the Realms shown have their rows read.
@@ -53,7 +53,7 @@ def _capacity(tables: Tables, realm_id: str, commits: int, row_bytes: int) -> Js
     by_kind[MESSAGE] += row_bytes - by_kind.total()  # A message has no stored row until revised.
     return {
         "realm_id": realm_id,
-        "title": realm.value(PROFILE, default={}).get("title", ""),
+        "title": title(realm),
         "standing": header.standing,
         "commits": commits,
         "used_bytes": snapshot.measure(
@@ -61,6 +61,12 @@ def _capacity(tables: Tables, realm_id: str, commits: int, row_bytes: int) -> Js
         ),
         "by_kind": +by_kind,
     }
+
+
+def title(realm: StoredRealm | None) -> str:
+    """A mirror has none until its first page has come."""
+    row = realm and realm.row(PROFILE)
+    return row.value["title"] if row else ""
 
 
 def owners(tables: Tables, most: int) -> Json:

@@ -158,15 +158,16 @@ function holder(owner, largest) {
 }
 
 function lag(mirror) {
-  const heard = mirror.silent_seconds === null ? "not heard from" : `heard ${span(mirror.silent_seconds)} ago`;
+  const behind = mirror.behind ? `${count(mirror.behind)} behind` : "not caught up";
+  const heard = mirror.silent_ms === null ? "not heard from" : `heard ${span(mirror.silent_ms / 1000)} ago`;
   return row(
     line(
       name(element("b", "", element("bdi", "", mirror.title)), quiet(identifier(mirror.realm_id))),
-      element("span", `badge ${mirror.behind ? "amber" : "teal"}`, mirror.behind ? `${count(mirror.behind)} behind` : "caught up"),
+      element("span", `badge ${mirror.level ? "teal" : "amber"}`, mirror.level ? "caught up" : behind),
     ),
     element(
-      "div", "quiet", mirror.role === "mirror" ? "from " : "to ", identifier(mirror.peer), ` · ${heard} `,
-      mirror.error && element("span", "badge red", mirror.error),
+      "div", "quiet", mirror.role === "mirror" ? "to " : "from ", identifier(mirror.peer), ` · ${heard} `,
+      mirror.failure && element("span", "badge red", mirror.failure),
     ),
   );
 }
