@@ -13,14 +13,14 @@ from station.realm.kind import Attempt, Kind, Need
 from station.wire import schema
 from station.wire.event import GENESIS
 from station.wire.ids import kind_of
-from station.wire.refusal import Refusal, denied, not_found, precondition, violation
+from station.wire.refusal import Refusal, denied, not_found, precondition, too_large, violation
 
 
 def admit(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:
     """Raise the Refusal of an Event that may not commit now."""
-    event = attempt.event
+    state, event, limits = attempt.state, attempt.event, attempt.settings.limits
     if "executed_by" in event.json and event.json["executed_by"] != event.actor:
-        if not attempt.founding and not standing.member(attempt.state, event.signer):
+        if not attempt.founding and not standing.member(state, event.signer):
             raise not_found("Realm")
         raise denied("executed_by: on this Station nobody may act for another")
     if not attempt.founding:
@@ -31,7 +31,11 @@ def admit(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:
         if spent:
             attempt.annex = spent | (attempt.annex or {})
     if "reason" in event.payload:
-        lifecycle.check_reason(event.payload["reason"], attempt.settings.limits)
+        lifecycle.check_reason(event.payload["reason"], limits)
+    # Its envelope could otherwise carry any text, from someone whom nobody has let in.
+    most = limits.outsider_event_bytes
+    if len(event.raw) > most and not (attempt.founding or standing.member(state, event.principal)):
+        raise too_large("an outsider's Event", "outsider_event_bytes", most)
 
 
 def _authorize(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:

@@ -347,6 +347,22 @@ async def test_a_knock_carries_no_text(realm, stranger):
             await move(guest, guest, "leave", **members)
 
 
+async def test_an_outsiders_event_is_small(realm, stranger):
+    guest = await stranger(realm)
+
+    def padded(size):
+        payload = {"member_id": guest.actor, "membership": "knock"}
+        return guest.sign("ak.member.state", payload, authorization_ref="did:x" + "x" * size)
+
+    room = 8192 - len(padded(0).raw)
+    with hidden():
+        await guest.submit(padded(room + 1))
+    await realm.admin.set_join_rule("knock")
+    with refused("payload_too_large", limit="outsider_event_bytes"):
+        await guest.submit(padded(room + 1))
+    await guest.submit(padded(room))
+
+
 async def test_pending_knocks_are_capped(limited, stranger):
     realm = await limited(pending_knocks=2)
     link = realm.members.link()
