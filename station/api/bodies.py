@@ -43,6 +43,13 @@ class Bodies:
         self.incoming = ByteBudget(int(performance.body_budget_mb * MIB))
         # Apart, so that clients that read slowly can't keep others' requests waiting.
         self.outgoing = ByteBudget(self.incoming.size)
+        # Apart too, so that clients that send slowly can only send others by way of the disk.
+        self.middling = ByteBudget(self.incoming.size // 8)
+
+    def hold(self, length: int) -> bool:
+        """Take memory for a body that would cost more to spool than to serve, if there is room."""
+        fits = self.small < length <= min(SLICE, self.middling.size)
+        return fits and self.middling.take(length)
 
     def check_length(self, length: int) -> None:
         if length > (most := self._settings.limits.http_content_bytes):

@@ -237,6 +237,14 @@ class Door:
             await call.admit()
             return await operation.handler(call)
         content = request.content
+        if bodies.hold(length := request.content_length or 0):
+            try:
+                data = await content.read()
+                await call.admit()
+                self._decode(call, data)
+                return await operation.handler(call)
+            finally:
+                bodies.middling.release(length)
         data = content.read_nowait() if content.is_eof() else await bodies.read_start(content)
         bodies.check_length(len(data))
         if len(data) <= bodies.small:

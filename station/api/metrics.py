@@ -81,7 +81,7 @@ def _numbers(door: Door) -> Iterator[tuple[str, str, float]]:
     yield "station_connections_trimmed_total", "Closed while idle, near the cap.", listener.trimmed
     yield "station_connections_stalled_total", "Dropped for moving no bytes.", listener.stalled
     yield "station_parked_requests", "Subscriptions and long polls.", len(door.parked)
-    held = bodies.incoming.held + bodies.outgoing.held
+    held = bodies.incoming.held + bodies.middling.held + bodies.outgoing.held
     yield "station_body_memory_bytes", "Large bodies in memory.", held
     yield "station_body_spool_bytes", "Large bodies on disk.", bodies.spooled
     yield (
