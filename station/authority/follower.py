@@ -31,6 +31,7 @@ from station.wire.commit import Commit
 from station.wire.refusal import Code, Refusal, precondition, too_many, violation
 
 _RUN = 128  # Records in one job, so that neither the writer nor a worker is held for long.
+_EPOCH_KINDS = (groups.GENESIS, groups.COMMIT)
 
 
 class Follower:
@@ -74,9 +75,8 @@ class Follower:
     async def wait(self) -> None:
         """Acknowledge what is here, and return once the source has more, or a while has passed."""
         commits = await self._core.read(lambda tables: mirroring.commits(tables, self.realm_id))
-        seconds = min(
-            self._core.settings.subscriptions.heartbeat, self._core.settings.client.timeout / 2
-        )
+        settings = self._core.settings
+        seconds = min(settings.subscriptions.heartbeat, settings.client.timeout / 2)
         asked = {"commits": commits, "seen": self.extent, "wait_ms": int(seconds * 1000)}
         try:
             await self._call(feed.ACK, asked, type(None))
@@ -132,9 +132,7 @@ class Follower:
         runs = [records[start : start + _RUN] for start in range(0, len(records), _RUN)] or [[]]
         for run in runs:
             examined = await self._core.offload(_examine, run)
-            self._epochs_due |= any(
-                e.event.kind in (groups.GENESIS, groups.COMMIT) for e in examined
-            )
+            self._epochs_due |= any(one.event.kind in _EPOCH_KINDS for one in examined)
             last = run is runs[-1] and bool(records) and not page.more and not page.doubtful
             try:
                 await self._core.write(partial(self._append, examined, transitions, last))
@@ -185,9 +183,8 @@ class Follower:
         await self._evidence.keep(self.realm_id, forks)
         stream, ours, _ = forks[0]
         transitions = await self._core.read(lambda t: held(t, self.realm_id).transitions())
-        await self._call(
-            EVIDENCE, {"commits": [ours] * bool(stream), "transitions": transitions}, Any
-        )
+        shown = {"commits": [ours] if stream else [], "transitions": transitions}
+        await self._call(EVIDENCE, shown, Any)
         raise precondition("equivocation", f"the Realm's log at {self.source} forks from this one")
 
     async def _heads(self) -> list[tuple[list[Json], list[Json]]]:
@@ -204,7 +201,7 @@ class Follower:
 
     def _last_place(self, tables: Tables) -> Place | None:
         realm = tables.realm(self.realm_id)
-        return realm and feed.last_place(realm)
+        return feed.last_place(realm) if realm else None
 
     def _holds(self, place: Place, tables: Tables) -> bool:
         return feed.holds(held(tables, self.realm_id), place)

@@ -114,7 +114,7 @@ class Takeovers:
         attempt = self._attempts.get(asked.realm_id)
         if attempt is None or attempt.name != asked.attempt:
             work = self._core.spawn(self._try(source, asked, attempt))
-            handoff_id = asked.handoff and asked.handoff["handoff_id"]
+            handoff_id = asked.handoff["handoff_id"] if asked.handoff else None
             self._attempts[asked.realm_id] = attempt = _Attempt(asked.attempt, work, handoff_id)
         return attempt.work
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from station.wire.canonical import Json
 from station.wire.refusal import Refusal
 
 
@@ -22,6 +23,41 @@ class WrongStation(Unverified):
     def __init__(self, url: str, expected: str, found: str) -> None:
         super().__init__(f"the Station at {url} is {found}, and {expected} was expected")
         self.url, self.expected, self.found = url, expected, found
+
+
+class RolledBack(Unverified):
+    """The Station lacks `held`: a Commit, or a handoff, that this client has verified."""
+
+    def __init__(self, detail: str, held: Json) -> None:
+        super().__init__(detail)
+        self.held = held
+
+
+class Forked(Unverified):
+    """Two valid Commits at one position of `stream`, or with no stream two valid handoffs.
+
+    `held` and `offered` prove it to anyone. Neither is preferred, so nothing more is believed
+    or written there.
+    """
+
+    def __init__(self, stream: str | None, held: Json, offered: Json) -> None:
+        if stream:
+            what = f"Commits at position {held['stream_position']} of {stream}, which is frozen"
+        else:
+            generation = held["handoff"]["from_generation"]
+            what = f"handoffs of generation {generation}, so the Realm is frozen"
+        super().__init__(f"the log has forked: there are two validly signed {what}")
+        self.stream, self.held, self.offered = stream, held, offered
+
+
+class Incomplete(Exception):
+    """A backfill read every stream but those in `failures`."""
+
+    def __init__(self, failures: Mapping[str, Exception]) -> None:
+        stream, cause = next(iter(failures.items()))
+        others = f" (and {len(failures) - 1} more)" if len(failures) > 1 else ""
+        super().__init__(f"could not read {stream}{others}: {cause}")
+        self.failures = failures
 
 
 @contextmanager

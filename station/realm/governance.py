@@ -56,7 +56,9 @@ def consent(state: State, generation: int, station_id: str) -> int:
     needed = {"by": standing.controller(state), "generation": generation, "to": station_id}
     if any(given.get(name) != value for name, value in needed.items()):
         detail = f"the Realm's root controller has not agreed to its move to {station_id}"
-        raise precondition("handoff_not_agreed", detail)
+        refusal = precondition("handoff_not_agreed", detail)
+        refusal.extra = {"station_id": station_id}
+        raise refusal
     return int(given["position"])
 
 

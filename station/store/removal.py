@@ -34,7 +34,7 @@ def remove(txn: Transaction, realm: StoredRealm) -> None:
     mail.drop_welcomes(txn, realm_id)
     txn.execute("INSERT OR IGNORE INTO removed_realms VALUES (?)", (realm_id,))
     txn.execute("INSERT INTO removed_streams SELECT num FROM streams WHERE realm = ?", (num,))
-    for table in ("events", "subjects"):
+    for table in ("events", "subjects", "erasing"):
         txn.execute(f"DELETE FROM {table} WHERE {_STREAMS}", (num,))
     for table in ("log", "rows", "transitions", "idempotency", "evidence", "streams"):
         txn.execute(f"DELETE FROM {table} WHERE realm = ?", (num,))
