@@ -1,5 +1,6 @@
 """The console and the browser example, in a real Chromium."""
 
+import asyncio
 import shutil
 import threading
 from functools import partial
@@ -88,6 +89,28 @@ async def test_the_console_shows_a_station_at_work_and_nothing_that_was_said(pag
         assert complaints == []
         assert all(url.startswith(station.ops_url) for url in asked)
     await expect(page.locator("#state")).to_contain_text("No answer")
+
+
+async def test_the_console_shows_a_mirror_fall_behind(page, tmp_path):
+    key = Key.generate()
+    local = {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0"}
+    source = Station(tmp_path / "a", overrides={"access": {"peers": [{"id": key.did}]}}, **local)
+    async with source, Client(source.url, Key.generate()) as client:
+        realm = await client.create_realm(MARKUP)
+        peers = {"access": {"peers": [{"id": source.service_id, "url": source.url}]}}
+        async with Station(tmp_path / "b", seed=key.seed, overrides=peers, **local) as mirror:
+            await mirror.authority.mirrors.follow(realm.id, source.service_id)
+            for station in (mirror, source):
+                while not any(lag.level for lag in await station.authority.mirrors.lag()):
+                    await asyncio.sleep(0.01)
+            await page.goto(mirror.ops_url)
+            await expect(page.locator("#mirrors .badge")).to_have_text("caught up")
+            await expect(page.locator("#realms .badge")).to_have_text("mirror")
+        for text in "abc":
+            await realm.send(text)
+        await page.goto(source.ops_url)
+        await expect(page.locator("#mirrors .badge")).to_have_text("3 behind")
+        await expect(page.locator("#mirrors bdi")).to_have_text(MARKUP)
 
 
 async def test_a_hidden_console_asks_for_nothing(page, make_ephemeral_station):

@@ -44,6 +44,14 @@ async def test_an_owner_is_charged_for_the_log_until_it_is_erased(ops, client, r
     assert (await holdings(ops))["owners"]["items"][0]["log_bytes"] < 50_000
 
 
+async def test_an_owner_is_charged_for_blobs_and_waiting_mail(ops, client, realm):
+    await realm.blobs.upload(bytes(100_000))
+    await client.mail.send(client.key.id, (await client.mail.open()).device_id, bytes(30_000))
+    (owner,) = (await holdings(ops))["owners"]["items"]
+    assert owner["blob_bytes"] == 100_000 and owner["mail_bytes"] > 30_000
+    assert owner["bytes"] == owner["log_bytes"] + owner["blob_bytes"] + owner["mail_bytes"]
+
+
 async def test_a_search_is_text_and_a_bad_page_is_refused(ops, realm):
     for search, total in (("nOTes", 1), (realm.id, 1), ("%", 0), ("' OR 1=1 --", 0)):
         assert (await holdings(ops, search=search))["realms"]["total"] == total
