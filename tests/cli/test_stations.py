@@ -1,12 +1,16 @@
 """Help, settings, and a Station that is away, replaced or rolled back."""
 
+import os
 import runpy
 import shutil
+import signal
+from contextlib import ExitStack
+from subprocess import PIPE, Popen
 
 import pytest
 
 from station import Station
-from tests.support.process import ROOT, run
+from tests.support.process import COMMAND, ROOT, environment, run
 
 
 def test_help_imports_next_to_nothing():
@@ -67,3 +71,38 @@ def test_a_log_that_went_backwards_between_runs_is_noticed(user, tmp_path):
         owner("send", "Notes", "acknowledged")
     with Station.background(copy, listen=listen):
         owner.fails("log", "Notes", status=4)
+
+
+def test_status_of_a_data_folder(user, tmp_path):
+    operator, data = user("operator"), tmp_path / "data"
+    with Station.background(data, listen="127.0.0.1:0") as station:
+        facts = operator.json("status", "--data-dir", data)
+        assert (facts["url"], facts["backup_age_seconds"]) == (station.url, None)
+        operator("backup", tmp_path / "backup", "--data-dir", data)
+    stopped = operator("status", "--data-dir", data, status=3).stdout
+    assert "stopped" in stopped
+    assert " ago" in stopped
+    assert "not a Station's data folder" in operator.fails("status", "--data-dir", tmp_path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends Ctrl-C as a signal")
+def test_following_outlasts_a_restart_and_ends_quietly(user, tmp_path):
+    with ExitStack() as stack:
+        with Station.background(tmp_path / "data", listen="127.0.0.1:0") as station:
+            owner = user("owner", station.url)
+            owner("realm", "create", "Notes")
+            for text in ("old", "before"):
+                owner("send", "Notes", text)
+            command = [*COMMAND, "log", "Notes", "--follow", "-n", "1"]
+            env = environment(**owner.env | {"STATION_KEY": "default"})
+            child = stack.enter_context(Popen(command, env=env, stdout=PIPE, stderr=PIPE))
+            stack.callback(child.kill)
+            assert b"before" in child.stdout.readline()
+            owner("send", "Notes", "during")
+            assert b"during" in child.stdout.readline()
+        with Station.background(tmp_path / "data", listen=station.url.removeprefix("http://")):
+            owner("send", "Notes", "after")
+            assert b"after" in child.stdout.readline()
+            child.send_signal(signal.SIGINT)
+            assert child.communicate()[0] == b""
+            assert child.returncode == 130
