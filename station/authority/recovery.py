@@ -1,0 +1,150 @@
+"""Bringing a restored Realm back: catching up from an archive, and reopening it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator
+
+from station.authority.core import Core
+from station.authority.evidence import Evidence, held
+from station.authority.uploads import Uploads
+from station.realm.record import examine
+from station.realm.replay import Equivocation
+from station.store import epochs, evidence, replica
+from station.store.folder import last_backup
+from station.store.realms import Standing, StoredRealm, Tables
+from station.store.transaction import Transaction
+from station.vault import frames
+from station.vault.archive import Batch
+from station.vault.audit import title_of
+from station.wire.canonical import Json
+from station.wire.refusal import precondition, too_many, violation
+
+log = logging.getLogger(__name__)
+
+
+class Recovery:
+    def __init__(self, core: Core, uploads: Uploads) -> None:
+        self._core = core
+        self._uploads = uploads
+        core.gauges.append(self._gauges)
+
+    def _gauges(self, tables: Tables) -> dict[str, float]:
+        closed = sum(header.standing is Standing.RESTORED for header in tables.headers())
+        backed_up = last_backup(self._core.store.folder.path) or 0
+        return {
+            "station_restored_realms": closed,
+            "station_last_backup_timestamp_seconds": backed_up / 1000,
+        }
+
+    async def restored(self) -> list[Json]:
+        """The Realms that wait to be reopened."""
+
+        def read(tables: Tables) -> list[Json]:
+            closed = [h for h in tables.headers() if h.standing is Standing.RESTORED]
+            realms = (StoredRealm(tables, header) for header in closed)
+            return [
+                {"realm_id": realm.realm_id, "title": title_of(realm), "commits": _commits(realm)}
+                for realm in realms
+            ]
+
+        return await self._core.read(read)
+
+    async def reopen(self, realm_id: str) -> None:
+        """Take the operator's word that this copy holds all that the Station has signed."""
+
+        def job(txn: Transaction) -> None:
+            realm = held(txn, realm_id)
+            standing, governor = realm.header.standing, realm.header.governor
+            if standing is Standing.GOVERNING:
+                return
+            if standing is not Standing.RESTORED or governor.service_id != self._core.key.id:
+                detail = f"only a restored Realm can be reopened, and this one is {standing}"
+                raise precondition("realm_not_restored", detail)
+            if evidence.lacking(realm):
+                raise precondition(
+                    "realm_behind",
+                    "this Station has been shown Commits of its own that it lacks, so writing "
+                    "would fork the Realm: catch up from a mirror or with `station import`, or "
+                    "have its owner run `station successor`",
+                )
+            replica.append(txn, realm_id, (), last=True)
+            epochs.check_current(realm)
+            txn.set_standing(realm, Standing.GOVERNING)
+
+        await self._core.write(job)
+        log.warning("the operator has reopened %s", realm_id)
+
+    async def take_archive(self, source: AsyncIterator[frames.Frame]) -> Json:
+        """Add what an archive has and this Station lacks. Whatever is added stays, and is valid.
+
+        Each signature is checked here. The seal, which vouches for the rest, is the caller's job.
+        """
+        first = await anext(source, None)
+        if not isinstance(first, frames.Realm):
+            raise violation("an archive begins by naming its Realm")
+        realm_id = first.realm_id
+        batch, offered, added = Batch([]), 0, 0
+        while isinstance(frame := await anext(source, None), frames.Handoff | frames.Record):
+            offered += isinstance(frame, frames.Record)
+            if batch.add(frame):
+                added += await self._append(realm_id, batch, last=False)
+                batch = Batch(batch.transitions)
+        added += await self._append(realm_id, batch, last=True)
+        realm = await self._core.read(lambda tables: _summary(held(tables, realm_id)))
+        # An older archive would bring back Blobs that have been erased since.
+        current = offered == realm["commits"] and realm["standing"] != Standing.GOVERNING
+        while frame is not None:
+            if current and isinstance(frame, frames.Epoch):
+                await self._take_epoch(realm_id, frame)
+            elif current and isinstance(frame, frames.Upload):
+                await self._take_blob(realm_id, frame, source)
+            frame = await anext(source, None)
+        return realm | {"added": added}
+
+    async def _append(self, realm_id: str, batch: Batch, *, last: bool) -> int:
+        examined = await self._core.offload(lambda: list(map(examine, batch.records)))
+
+        def job(txn: Transaction) -> int:
+            txn.require_room()
+            added = replica.append(txn, realm_id, examined, batch.transitions, last=last)
+            if added and txn.stream_count > (most := txn.settings.limits.streams_per_station):
+                raise too_many("streams on this Station", "streams_per_station", most)
+            return added
+
+        if not examined and not last:
+            return 0
+        try:
+            return await self._core.write(job)
+        except Equivocation as fork:
+            found = evidence.Finding(fork.stream_id, fork.held, fork.offered)
+            await Evidence(self._core).keep(realm_id, [found])
+            raise
+
+    async def _take_epoch(self, realm_id: str, frame: frames.Epoch) -> None:
+        epoch = epochs.Epoch(
+            frame.stream_id, frame.number, frame.position, frame.welcomed, frame.state
+        )
+        await self._core.write(lambda txn: epochs.import_epoch(txn, held(txn, realm_id), epoch))
+
+    async def _take_blob(
+        self, realm_id: str, frame: frames.Upload, source: AsyncIterator[frames.Frame]
+    ) -> None:
+        async def pieces() -> AsyncIterator[bytes]:
+            size = 0
+            while size < frame.size and isinstance(
+                piece := await anext(source, None), frames.Piece
+            ):
+                size += len(piece.content)
+                yield piece.content
+
+        await self._uploads.adopt(frame.within(realm_id), pieces())
+
+
+def _commits(realm: StoredRealm) -> int:
+    return sum(stream.position + 1 for stream in realm.streams())
+
+
+def _summary(realm: StoredRealm) -> Json:
+    standing = realm.header.standing.value
+    return {"realm_id": realm.realm_id, "standing": standing, "commits": _commits(realm)}
