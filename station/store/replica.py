@@ -90,7 +90,7 @@ class _Appending(Replay):
         return commit_at(self._realm, stream_id, position)
 
     def keep(self, write: Write, examined: Examined) -> None:
-        if self._realm.header.standing is Standing.GOVERNING:
+        if self._realm.header.standing in (Standing.GOVERNING, Standing.MOVING):
             raise precondition("realm_governed_here", "this Station writes that Realm itself")
         self._not_before(examined.signer, examined.commit["committed_at"])
         view, stub, _ = examined.record

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -41,7 +40,7 @@ class Store:
         # Why the last write failed, until one succeeds. Damage stays until a restart.
         self.fault: str | None = None
         self._damaged = False
-        self._probe_at = 0.0
+        self._probing: asyncio.Task[None] | None = None
         self._closing = AsyncExitStack()
 
     @classmethod
@@ -80,6 +79,8 @@ class Store:
         self._closing.push_async_callback(self.readers.close)
 
     async def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
         await self._closing.aclose()
 
     async def read(self, work: Callable[[Tables], T]) -> T:
@@ -101,7 +102,7 @@ class Store:
             if faults.code_of(error) == sqlite3.SQLITE_BUSY:
                 raise Locked from error
             raise self._note(error) from error
-        if self.fault and self.writer.txn.writes:
+        if self.writer.txn.writes:
             self._recovered()
         return durable
 
@@ -113,23 +114,21 @@ class Store:
             return self.writer.unscrubbed or (resting and self.writer.free_pages > 0)
 
         try:
-            more = await self._connection.run(work)
+            return await self._connection.run(work)
         except sqlite3.Error as error:
             self._note(error)
-            more = False
-        return await self._still_failing() or more
+            return False
 
-    async def _still_failing(self) -> bool:
+    async def _probe(self) -> None:
         """An unready Station may be sent no writes, so it must find out for itself."""
-        if self.fault and not self._damaged and time.monotonic() >= self._probe_at:
-            self._probe_at = time.monotonic() + self.settings.storage.retry_after
+        while self.fault and not self._damaged:
+            await asyncio.sleep(self.settings.storage.retry_after)
             with suppress(sqlite3.Error):
                 await self._connection.run(lambda _: self.writer.probe())
                 self._recovered()
-        return bool(self.fault) and not self._damaged
 
     def _recovered(self) -> None:
-        if not self._damaged:
+        if self.fault and not self._damaged:
             log.warning("writes succeed again")
             self.fault = None
 
@@ -139,4 +138,6 @@ class Store:
             log.error("storage failed: %s", fault)
             self.fault = fault
         self._damaged |= faults.is_damage(error)
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._probe())
         return faults.refusal_for(error, self.settings)
