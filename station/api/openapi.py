@@ -170,7 +170,8 @@ def _successes(operation: Operation, schemas: _Schemas) -> Json:
     empty = operation.response is None and operation.produces == JSON_TYPE
     answers: Json = {}
     for status in map(HTTPStatus, operation.statuses or (204 if empty else 200,)):
-        answers[str(status.value)] = answer = {"description": status.phrase}
+        answer: Json = {"description": status.phrase}
         if not empty and status != HTTPStatus.NO_CONTENT and operation.method != "HEAD":
-            answer |= {"content": schemas.content(operation.produces, operation.response)}
+            answer["content"] = schemas.content(operation.produces, operation.response)
+        answers[str(status.value)] = answer
     return answers

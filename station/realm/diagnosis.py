@@ -101,7 +101,7 @@ def _expect(diagnosis: Diagnosis, event: Json) -> None:
     diagnosis.event_id, diagnosis.event_digest = events.identify(event)
     given = event.get("producer_proof")
     with suppress(Refusal, KeyError):
-        signer = event.get("executed_by", event["actor_id"])
+        signer = event.get("executed_by") or event["actor_id"]
         schema.convert(signer, schema.ActorId)
         principal = schema.principal_of(signer)
         proof = {"created_at": event["created_at"], **(given if isinstance(given, dict) else {})}
