@@ -10,7 +10,7 @@ from station.authority.projections import Projections, open_realm
 from station.realm import snapshot
 from station.realm.projection import Projection
 from station.realm.visibility import Floor, Viewer
-from station.store.realms import Standing, Tables
+from station.store.realms import Tables
 from station.wire.bundle import make_bundle
 from station.wire.canonical import Json, dumps, loads
 from station.wire.commit import split_entry, withhold
@@ -124,7 +124,7 @@ class Reads:
             realm = tables.realm(realm_id)
             if realm is None:
                 raise not_found("Realm")
-            if realm.header.standing is Standing.MIRROR:
+            if not standing.signs(realm.header, core.key.id):
                 raise standing.elsewhere(realm, core.settings)
             genesis, stream = tables.entry(realm.number(realm_id), 0), realm.stream(realm_id)
             assert genesis and stream
