@@ -36,7 +36,7 @@ CREATE TABLE blob_uploads (
     size INTEGER NOT NULL,
     media_type TEXT NOT NULL,
     filename TEXT NOT NULL,
-    position INTEGER NOT NULL,  -- the stream's next, when it was last uploaded
+    position INTEGER NOT NULL,  -- the stream's next when it was uploaded; 0 once a use is erased
     pruned INTEGER NOT NULL DEFAULT 0,  -- every Event that named it has been pruned
     PRIMARY KEY (blob, stream, uploader)
 ) WITHOUT ROWID;
@@ -189,8 +189,10 @@ def end_uses(txn: Transaction, event: Event, position: int, *, pruning: bool) ->
     named = _named(event)
     for use in named:
         txn.execute(f"DELETE FROM blob_uses WHERE {_USE} AND position = ?", (*use, position))
+        key = (use[2], event.stream, event.principal)
+        sql = f"UPDATE blob_uploads SET position = 0 WHERE {_UPLOAD} AND position <= ?"
+        txn.execute(sql, (*key, position))
         if txn.query(f"SELECT 1 FROM blob_uses WHERE {_USE} LIMIT 1", use).fetchone() is None:
-            key = (use[2], event.stream, event.principal)
             if pruning:
                 txn.execute(f"UPDATE blob_uploads SET pruned = 1 WHERE {_UPLOAD}", key)
             else:

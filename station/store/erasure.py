@@ -34,6 +34,7 @@ CREATE TABLE erasing (
 
 ALLOWANCE = 256  # Small entries that one transaction erases. A large one counts for more.
 _ENTRY_BYTES = 8192
+_NEIGHBOURS = 32  # Earlier entries that are packed again, so that small prunes free pages too.
 
 
 def erase(txn: Transaction, realm: StoredRealm, object_id: str, erased_by: str) -> None:
@@ -89,7 +90,7 @@ class _Erasure:
         self._subject = subject
 
     def run(self, number: int | None = None) -> None:
-        txn = self._txn
+        txn, first = self._txn, self._start
         while txn.erasable > 0 and (self._subject or self._start < self._stop):
             if self._subject:
                 self._follow_subject()
@@ -99,8 +100,18 @@ class _Erasure:
             left = (number, self._stream, self._erased_by, self._start, self._stop, self._subject)
             txn.insert("erasing", [left])
             txn.erased = True
+        if self._start > first:
+            self._repack(first - _NEIGHBOURS, self._start)
         if self._stop:
             blobs.drop_pruned(txn, txn.names(self._stream)[1], self._start)
+
+    def _repack(self, start: int, stop: int) -> None:
+        """SQLite merges pages when rows are deleted, and never when they shrink."""
+        table, txn = f"stream_{self._stream}", self._txn
+        small = f"FROM {table} WHERE position >= ? AND position < ? AND length(entry) < ?"
+        rows = txn.query(f"SELECT * {small}", (start, stop, _ENTRY_BYTES)).fetchall()
+        txn.execute(f"DELETE {small}", (start, stop, _ENTRY_BYTES))
+        txn.insert(table, rows)
 
     def _take_next(self) -> None:
         entry = self._txn.entry(self._stream, self._start)

@@ -19,7 +19,7 @@ def blob_files(station):
 
 
 async def until(condition):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(30):
         while not condition():
             await asyncio.sleep(0.005)
 
@@ -44,7 +44,7 @@ def position_of(frame):
 
 
 async def take(entries, count):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(30):
         return [await anext(entries) for _ in range(count)]
 
 
