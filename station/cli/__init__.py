@@ -36,6 +36,10 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "serve": ("serve",),
         "configs": ("config",),
     },
+    "Other Stations": {
+        "mirroring": ("mirror",),
+        "handing": ("handoff",),
+    },
     "Proof and backup": {
         "proofs": ("verify", "export", "checkpoint"),
         "backups": ("backup", "restore", "import", "reopen", "successor"),

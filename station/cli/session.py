@@ -161,6 +161,9 @@ class Session:
         with self.home.changing() as memory:
             for realm in self._realms:
                 if known := memory.realms.get(realm.id):
+                    if successor := realm.verifier.successor:  # It proved who it is.
+                        known.url = successor.url
+                        memory.pins[successor.url] = successor.station_id
                     for stream, commit in realm.verifier.newest.items():
                         kept = known.newest.setdefault(stream, commit)
                         if kept["stream_position"] < commit["stream_position"]:

@@ -4,7 +4,14 @@ from station.client.blobs import Blob
 from station.client.blocking import BlockingClient
 from station.client.circles import Circle
 from station.client.client import Client
-from station.client.errors import Unreachable, Unverified, WrongStation
+from station.client.errors import (
+    Forked,
+    Incomplete,
+    RolledBack,
+    Unreachable,
+    Unverified,
+    WrongStation,
+)
 from station.client.grants import constraint
 from station.client.links import Link
 from station.client.mail import Delivery, Letter, Mailbox
@@ -20,6 +27,8 @@ __all__ = [
     "Client",
     "Delivery",
     "Entry",
+    "Forked",
+    "Incomplete",
     "Item",
     "Letter",
     "Link",
@@ -27,6 +36,7 @@ __all__ = [
     "Page",
     "Realm",
     "Receipt",
+    "RolledBack",
     "Row",
     "Scope",
     "Snapshot",

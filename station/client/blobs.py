@@ -14,6 +14,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from station.client.connection import Connection
 from station.client.errors import Unreachable, Unverified, verifying
 from station.client.pacing import Pacer
 from station.client.values import clean_text, given, salt
@@ -53,7 +54,10 @@ def ref_of(blob: str | Blob) -> str:
 class Blobs:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._connection = scope.client.connection
+
+    @property
+    def _connection(self) -> Connection:
+        return self._scope.client.connection
 
     async def upload(
         self,

@@ -104,8 +104,10 @@ class _Pipeline:
                 window = min(self._most, 2 * (landed + 1 if refusal else window))
                 if landed:
                     pacer = Pacer(self._connection.options)
-                if refusal:
+                if refusal and refusal.retryable:
                     await pacer.wait(refusal)
+                elif refusal:
+                    self._connection = await self._connection.successor(refusal)
         except Exception as failure:
             await self.answers.put(failure)
         else:

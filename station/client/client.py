@@ -6,12 +6,13 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from station.client import listing
+from station.client import following, listing
 from station.client.connection import Connection
 from station.client.errors import verifying
 from station.client.keypackages import KeyPackages
@@ -66,6 +67,7 @@ class Client:
         chosen = given(retries=retries, timeout=timeout)
         options = msgspec.structs.replace(_DEFAULTS.client, **chosen)
         self.connection = Connection(url, key, station_id, options, tls)
+        self.connection.onward = partial(following.onward, self)
         self.call = self.connection.call
         self.request = self.connection.request
         self.url = self.connection.url
@@ -77,6 +79,7 @@ class Client:
         self._offline = offline
         self._stamped = 0
         self._verifiers: dict[str, Verifier] = {}
+        self._others: dict[tuple[str, str], Client] = {}  # At Stations that Realms have moved to.
 
     def __repr__(self) -> str:
         return f"<Client {self.key.did} at {self.url}>"
@@ -101,6 +104,18 @@ class Client:
 
     async def close(self) -> None:
         await self.connection.close()
+        for other in self._others.values():
+            await other.connection.close()
+
+    def at(self, url: str, station_id: str) -> Client:
+        """This key at another Station, knowing what this client knows, and closing with it."""
+        if (url, station_id) not in self._others:
+            options, tls = self.connection.options, self.connection.tls
+            other = Client(url, self.key, station_id=station_id, tls=tls, clock=self.clock)
+            other.connection.options = options
+            other._verifiers, other._others = self._verifiers, self._others
+            self._others[url, station_id] = other
+        return self._others[url, station_id]
 
     @property
     def station_id(self) -> str:
@@ -150,7 +165,7 @@ class Client:
         await self.connection.meet()
         if not verifier.governors:
             await verifier.refresh()
-        realm = Realm(self, verifier, self.actor)
+        realm = Realm(self, verifier, (verifier.successor or self).actor)
         if [governor.service_id for governor in verifier.governors] != [self.station_id]:
             # A member goes on as the account that joined, which may name an earlier Station.
             try:

@@ -67,7 +67,9 @@ class Connection:
         self.station_id = station_id and keys.core_of(station_id)  # Once set, never changed.
         self.description: Json = {}
         self.limits: Limits = defaults().limits  # The Station's own, once it has described them.
-        self._tls = tls
+        # Given a refusal, finds the connection that the request should go on to, if any.
+        self.onward: Callable[[Refusal], Awaitable[Connection | None]] | None = None
+        self.tls = tls
         self._http: aiohttp.ClientSession | None = None
         self._closed = False
         self._token: str | None = None
@@ -115,6 +117,7 @@ class Connection:
         params: Any = None,
         auth: bool = True,
         retry: bool = True,
+        follow: bool = True,
     ) -> Any:
         """A JSON call; None for an empty answer. With `retry` it must be safe to repeat."""
         data = dumps(body) if isinstance(body, dict) else body
@@ -124,7 +127,19 @@ class Connection:
             sent = self._authorized(method, path, headers, auth, lambda: data, params=params)
             return await self._json(await sent)
 
-        return await self._persist(path, attempt, retry)
+        try:
+            return await self._persist(path, attempt, retry)
+        except Refusal as refusal:
+            if not follow:
+                raise
+            successor = await self.successor(refusal)
+        return await successor.call(method, path, data, params=params, auth=auth, retry=retry)
+
+    async def successor(self, refusal: Refusal) -> Connection:
+        """The connection to a moved Realm's new Station. Any other refusal is raised."""
+        if connection := self.onward and await self.onward(refusal):
+            return connection
+        raise refusal
 
     @asynccontextmanager
     async def request(
@@ -146,12 +161,18 @@ class Connection:
         """
         body = data if callable(data) else lambda: data
 
-        def attempt() -> Awaitable[aiohttp.ClientResponse]:
-            return self._authorized(
-                method, path, headers or {}, auth, body, params=params, **options
-            )
+        async def send(via: Connection) -> aiohttp.ClientResponse:
+            def attempt() -> Awaitable[aiohttp.ClientResponse]:
+                return via._authorized(
+                    method, path, headers or {}, auth, body, params=params, **options
+                )
 
-        async with await self._persist(path, attempt, retry) as response:
+            try:
+                return await via._persist(path, attempt, retry)
+            except Refusal as refusal:
+                return await send(await via.successor(refusal))
+
+        async with await send(self) as response:
             try:
                 yield response
             except aiohttp.ClientError as error:
@@ -259,7 +280,7 @@ class Connection:
             options = self.options
             self._http = aiohttp.ClientSession(
                 # Unlimited, since a subscription holds its connection and would starve calls.
-                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+                connector=aiohttp.TCPConnector(limit=0, ssl=self.tls or True),
                 timeout=aiohttp.ClientTimeout(
                     sock_connect=options.connect_timeout, sock_read=options.timeout
                 ),

@@ -7,13 +7,11 @@ from collections.abc import AsyncGenerator
 
 from station.client.errors import Unverified, verifying
 from station.client.results import Entry
-from station.client.verifier import Verifier
+from station.client.verifier import SCAN, Verifier
 from station.wire.canonical import Json
 from station.wire.commit import check_follows
-from station.wire.refusal import violation
+from station.wire.refusal import Refusal, violation
 from station.wire.schema import stream_of
-
-SCAN = "/_arkret/self/streams/scan"
 
 
 async def read(
@@ -72,6 +70,11 @@ async def read(
                 raise Unverified(f"the page stops at position {end}, above the floor")
         elif held:
             await _check_reaches(verifier, held, max(floor - 1, -1 if end is None else end))
+            await verifier.confirm(stream_of(ref))  # An empty page shows no Commit to compare.
+    except Refusal as refusal:
+        if refusal.reason == "position_beyond_head" and held and start is not None:
+            await _check_reaches(verifier, held, start - 1)
+        raise
     finally:
         if not coming.cancel() and not coming.cancelled():
             coming.exception()  # A page that nobody will read may have failed.

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import aiohttp
 
 from station.client import history, texts
+from station.client.connection import Connection
 from station.client.errors import Unreachable, Unverified, verifying
 from station.client.results import Entry
 from station.registry import defaults
@@ -35,10 +36,13 @@ _MISSED_HEARTBEATS = 2.5
 class Follower:
     def __init__(self, scope: Scope, after: int | None) -> None:
         self._scope = scope
-        self._connection = scope.client.connection
         self._position = after
         self._commit_id: str | None = None  # Of the entry at that position, once one has come.
         self._pause = self._connection.options.backoff
+
+    @property
+    def _connection(self) -> Connection:
+        return self._scope.client.connection
 
     async def entries(self) -> AsyncGenerator[Entry, None]:
         if self._position is None:

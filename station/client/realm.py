@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from station.client import following
 from station.client.admin import Admin
+from station.client.backfill import Backfill
 from station.client.circles import Circles, sidecar
+from station.client.errors import Forked
 from station.client.grants import Grants
 from station.client.members import Members
 from station.client.results import Receipt, Snapshot
@@ -27,7 +31,7 @@ class Realm(Scope):
     """Get one from `Client.create_realm` or `Client.realm`. `actor` is who it signs as."""
 
     def __init__(self, client: Client, verifier: Verifier, actor: Json) -> None:
-        self.client = client
+        self.opened_by = client
         self.verifier = verifier
         self.actor = actor
         super().__init__(self, verifier.realm_id)
@@ -60,6 +64,24 @@ class Realm(Scope):
         """The whole current state that the caller may see, signed and verified."""
         json = await self.client.call("GET", SNAPSHOT, params={"realm_id": self.id})
         return await self.verifier.snapshot(json)
+
+    async def backfill(self, after: Mapping[str, int] | None = None) -> Backfill:
+        """The verified snapshot, and then what follows it on every stream that the caller sees.
+
+        With `after`, each stream is read from after that position, or else from its start.
+        """
+        return await Backfill.start(self, after)
+
+    async def evidence(self) -> list[Forked]:
+        """The proof of each fork that this client, or its Station, has seen in the Realm."""
+        return await self.verifier.evidence()
+
+    async def allow_handoff(self, station_id: str) -> Receipt:
+        """As root controller, let the operator hand the Realm to a Station.
+
+        Only the latest counts, so naming the Station that governs it now takes that back.
+        """
+        return await following.allow(self, station_id)
 
     async def retention(self) -> Json:
         """The standing policy, with the members that `set_retention` takes."""

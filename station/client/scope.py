@@ -51,7 +51,6 @@ class Scope:
 
     def __init__(self, realm: Realm, scope_id: str) -> None:
         self.realm: Realm = realm
-        self.client: Client = realm.client
         self.verifier: Verifier = realm.verifier
         self.id = scope_id
         self.ref = schema.stream_ref(realm.verifier.realm_id, scope_id)
@@ -60,6 +59,11 @@ class Scope:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
+
+    @property
+    def client(self) -> Client:
+        """The one that opened the Realm, or its like at the Station that the Realm has moved to."""
+        return self.verifier.successor or self.realm.opened_by
 
     # An app's data
 
@@ -99,6 +103,7 @@ class Scope:
 
     def sign(self, kind: str, payload: Mapping[str, Any], **members: Any) -> Event:
         """Make an Event without sending it. `members` go in its envelope."""
+        self.verifier.witness.check(self.id)
         return self.client.sign(kind, self.ref, payload, **{"actor_id": self.realm.actor} | members)
 
     async def submit(self, event: Event, **members: Any) -> Receipt:
