@@ -3,6 +3,7 @@
     waiting/<number>.json   an Event's bytes, deleted only after its receipt has verified
     refused/<number>.json   an Event and the problem that it met, until the program dismisses it
     realms/<digest>.json    what it takes to sign for a Realm with no Station to ask
+    station                 the Station's ID, to which a client that has no pin is then held
 
 A crash between a Commit and the deletion sends the same bytes again, and gets the same Commit.
 """
@@ -56,6 +57,10 @@ class Outbox:
         )
         for part in (self._waiting, self._refused, self._realms):
             files.make_folder(part)
+        self._pin_path = folder / "station"
+        self._pin = self._pin_path.read_text("ascii") if self._pin_path.exists() else None
+        # Whoever has taken the address meanwhile must not be sent what was signed for another.
+        client.connection.station_id = client.connection.station_id or self._pin
         kept = _listed(self._waiting) + _listed(self._refused)
         self._number = max((int(path.stem) for path in kept), default=0)
         self._adding, self._flushing = asyncio.Lock(), asyncio.Lock()
@@ -71,12 +76,19 @@ class Outbox:
             return realm
         realm = await client.realm(realm_id)
         kept = {"actor": realm.actor, "strand_id": await realm.default_strand()}
+        await self._keep_pin()
         await asyncio.to_thread(files.write_file, path, dumps(kept))
         return realm
+
+    async def _keep_pin(self) -> None:
+        if (pin := self._client.connection.station_id) and pin != self._pin:
+            await asyncio.to_thread(files.write_file, self._pin_path, pin.encode())
+            self._pin = pin
 
     async def add(self, event: Event) -> None:
         """Put an Event last in line. It is on the drive when this returns."""
         async with self._adding:
+            await self._keep_pin()
             self._number += 1
             path = self._waiting / f"{self._number:016}.json"
             await asyncio.to_thread(files.write_file, path, event.raw)

@@ -1,9 +1,12 @@
 """The blocking client and the outbox."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from station import Key, Station
-from station.client import BlockingClient, Receipt
+from station.client import BlockingClient, Receipt, WrongStation
+from station.client.blocking import Closed
 from tests.support import refused, texts
 
 
@@ -28,6 +31,19 @@ def test_the_blocking_client_is_the_same_client(blocking):
         realm.settle(1000)
 
 
+def test_closing_ends_another_threads_subscription(blocking):
+    realm = blocking.create_realm("Notes")
+    entries = iter(realm.subscribe(after=realm.head()))
+    realm.send("hello")
+    assert next(entries).text == "hello"
+    with ThreadPoolExecutor() as threads:
+        rest = threads.submit(list, entries)
+        blocking.close()
+        assert rest.result() == []
+    with pytest.raises(Closed):
+        realm.send("late")
+
+
 async def test_the_outbox_outlives_the_program_and_reports_conflicts(
     make_station, connect, tmp_path
 ):
@@ -50,6 +66,11 @@ async def test_the_outbox_outlives_the_program_and_reports_conflicts(
     flushed = await outbox.flush()
     assert (flushed.committed, flushed.waiting) == ([], 4)
     assert isinstance(flushed.stopped_by, ConnectionError)
+
+    stranger = await make_station(listen=url.removeprefix("http://"))
+    with pytest.raises(WrongStation):
+        await outbox.flush()
+    await stranger.close()
 
     await make_station(data_dir=station.data_dir, listen=url.removeprefix("http://"))
     outbox = (await connect(url, client.key, offline=True)).outbox(folder)
