@@ -1,20 +1,21 @@
 """A shared task list, kept as records in a Realm. terminal.py and window.py are its two faces.
 
-The first person's app runs the Station inside itself, and shows a link. Others join by that link.
-Every change goes through the outbox, so none is lost while the Station is out of reach.
+The first person's app runs the Station inside itself, and shows a link. Apps on the same
+machine join by that link. Every change goes through the outbox, so none is lost while the
+Station is out of reach.
 """
 
 import argparse
 import json
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from platformdirs import user_data_path
 
-from station import Refusal, Station, Unreachable, Unverified, files
+from station import Refusal, StartupError, Station, Unreachable, Unverified, files
 from station.client import BlockingClient, Item, Link, keyfile
 from station.client.blocking import Closed
 
@@ -138,11 +139,17 @@ class TaskList:
         return View(self._realm.records.find("task", order_by="created_at"), status)
 
 
-def arguments(description: str) -> argparse.Namespace:
+@contextmanager
+def from_arguments(description: str, show: Callable[[View], None]) -> Iterator[TaskList]:
+    """The list that the command line names, open until the block ends or Ctrl-C."""
     parser = argparse.ArgumentParser(description=description)
     usual = user_data_path("station-tasks", appauthor=False)
     parser.add_argument("folder", type=Path, nargs="?", default=usual, help="where to keep it all")
-    parser.add_argument(
-        "--join", type=Link.parse, metavar="LINK", help="on a first run, join another's list"
-    )
-    return parser.parse_args()
+    parser.add_argument("--join", type=Link.parse, metavar="LINK", help="join another's list")
+    options = parser.parse_args()
+    try:
+        tasks = TaskList(options.folder, options.join, show)
+    except (StartupError, Unreachable, Refusal, Unverified) as error:
+        raise SystemExit(str(error)) from None
+    with closing(tasks), suppress(KeyboardInterrupt):
+        yield tasks

@@ -1,9 +1,8 @@
 """The list in a terminal. Type a task to add it, its number to tick it, or -number to remove it."""
 
 import sys
-from contextlib import closing
 
-from tasklist import TaskList, View, arguments
+from tasklist import View, from_arguments
 
 
 def show(view: View) -> None:
@@ -17,8 +16,7 @@ def show(view: View) -> None:
 
 
 def main() -> None:
-    options = arguments(__doc__)
-    with closing(TaskList(options.folder, options.join, show)) as tasks:
+    with from_arguments(__doc__, show) as tasks:
         if tasks.link:
             print(f"Others can join with: --join {tasks.link}\n", end="", flush=True)
         for line in filter(None, map(str.strip, sys.stdin)):

@@ -1,11 +1,10 @@
-"""The task list in a window."""
+"""The task list in a window. Double-click a task to tick it, and press Delete to remove it."""
 
 import queue
 import tkinter as tk
-from contextlib import closing
 from tkinter import ttk
 
-from tasklist import TaskList, View, arguments
+from tasklist import TaskList, View, from_arguments
 
 POLL_MS = 50
 
@@ -74,9 +73,8 @@ class Window(tk.Tk):
 
 
 def main() -> None:
-    options = arguments("Double-click a task to tick it, and press Delete to remove it.")
     views: queue.SimpleQueue[View] = queue.SimpleQueue()
-    with closing(TaskList(options.folder, options.join, views.put)) as tasks:
+    with from_arguments(__doc__, views.put) as tasks:
         Window(tasks, views).mainloop()
 
 
