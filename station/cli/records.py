@@ -81,7 +81,7 @@ async def list_records(
 ) -> None:
     """List records, or those of a kind whose fields have these values."""
     if kind and "=" in kind:
-        kind, pairs = None, (kind, *pairs)
+        pairs, kind = (kind, *pairs), None
     order = "-" * reverse + (f"fields.{sort}" if sort else "created_at")
     items = await scope.records.find(kind, _fields(pairs, None), order_by=order, limit=limit)
     rows = [(item.id, item.value["morph_kind"], item.fields) for item in items]

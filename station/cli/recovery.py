@@ -68,7 +68,7 @@ async def setup(session: Session, realm_name: str, file: Path) -> None:
 @connected
 async def use(session: Session, realm_name: str, file: Path, lost: str | None, yes: bool) -> None:
     """Ban your lost key, and give its rights to this machine's."""
-    from station.client.roles import OWNER
+    from station.realm.actions import OWNER
     from station.wire.keys import did_of
 
     mine_name, mine = session.key_name, session.home.key(session.key_name)
