@@ -20,6 +20,7 @@ from station.authority.projections import Projections
 from station.authority.push import Push
 from station.authority.queries import Queries
 from station.authority.reads import Reads
+from station.authority.recovery import Recovery
 from station.authority.retention import Retention
 from station.authority.snapshots import Snapshots
 from station.authority.subscriptions import Subscriptions
@@ -53,6 +54,7 @@ class Authority:
         self.subscriptions = Subscriptions(core)
         self.mirrors = Mirrors(core, self.blobs.uploads)
         self.handoffs = Handoffs(core, self.mirrors)
+        self.recovery = Recovery(core, self.blobs.uploads)
         self.takeovers = Takeovers(core, self.mirrors, self.blobs.uploads)
 
     @classmethod

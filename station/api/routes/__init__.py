@@ -11,6 +11,7 @@ from station.api.routes import (
     mls,
     push,
     queries,
+    recovery,
     service,
     state,
     subscriptions,
@@ -30,6 +31,7 @@ _FEATURES = (
     mirrors,
     handoff,
     evidence,
+    recovery,
 )
 
 OPERATIONS = tuple(operation for feature in _FEATURES for operation in feature.OPERATIONS)
