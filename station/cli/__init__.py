@@ -35,6 +35,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Running a Station": {
         "serve": ("serve",),
         "configs": ("config",),
+        "explaining": ("explain",),
     },
     "Other Stations": {
         "mirroring": ("mirror",),
