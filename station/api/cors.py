@@ -8,8 +8,11 @@ from station.api.operation import Reply
 from station.api.problems import problem
 from station.wire.refusal import Code, Refusal, denied
 
-_REQUEST_HEADERS = "Authorization, Content-Type, DPoP, Arkret-Operation, Range"
-_RESPONSE_HEADERS = "DPoP-Nonce, Retry-After, Retry-After-Ms, Arkret-Operation, Content-Range"
+_REQUEST_HEADERS = "Authorization, Content-Type, DPoP, Arkret-Operation, Range, If-Range"
+_RESPONSE_HEADERS = (
+    "DPoP-Nonce, Retry-After, Retry-After-Ms, Arkret-Operation, Heartbeat-Ms, "
+    "Accept-Ranges, Content-Disposition, Content-Range, ETag"
+)
 _PREFLIGHT_MAX_AGE = "600"
 
 
