@@ -12,7 +12,7 @@ from station.realm import authorization, snapshot
 from station.realm.state import Stream
 from station.realm.visibility import Viewer
 from station.registry import KIB, MIB
-from station.store.realms import Standing, Tables
+from station.store.realms import Tables
 from station.store.writer import Durable
 from station.wire.canonical import Json
 from station.wire.refusal import Refusal, denied, not_found, too_large
@@ -43,7 +43,7 @@ class Snapshots:
     async def current(self, realm_id: str, peer: str) -> bytes:
         """The maximal projection at the latest durable cut, less what `peer` may not see."""
         cached, viewer = await self._projections.open(realm_id, peer)
-        if cached.header.standing is Standing.MIRROR:
+        if not standing.signs(cached.header, self._core.key.id):
             raise await self._core.read(lambda tables: self._elsewhere(tables, realm_id, peer))
         state, erasures = cached.state, self._erasures
         floors = _floors(viewer, snapshot.in_order(state.streams()))
