@@ -120,7 +120,7 @@ async def _realm_members(realm: Realm, wanted: Iterable[Who]) -> list[Member]:
         list(dict.fromkeys(map(people.principal, wanted))),
         realm.client.limits.row_keys,
     )
-    found = {}
+    found: dict[str, Member] = {}
     for start in range(0, len(principals), most):
         members = map(Member.of, await realm.rows(MEMBER, principals[start : start + most]))
         found |= {member.id: member for member in members if member.membership == "join"}
