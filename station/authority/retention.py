@@ -11,7 +11,7 @@ from functools import partial
 
 from station.authority.core import Core
 from station.realm import history, standing
-from station.realm.state import Stream
+from station.realm.state import State, Stream
 from station.store import ageing, erasure
 from station.store.realms import Tables
 from station.store.transaction import Transaction
@@ -36,6 +36,11 @@ class _Tally:
     stop: int
     count: int = 0
     oldest: str = ""  # No counted message was committed before this.
+
+
+def _policy(realm: State | None) -> Json:
+    """The policy in force. A Realm that takes no prune from an admin takes none from this."""
+    return history.policy(realm) if realm and not realm.value(standing.HALTED) else {}
 
 
 class Retention:
@@ -88,14 +93,14 @@ class Retention:
     async def _enforce(self, realm_id: str) -> None:
         def look(tables: Tables) -> tuple[Json, list[tuple[int, Stream]]]:
             realm = tables.realm(realm_id)
-            policy = history.policy(realm) if realm else {}
+            policy = _policy(realm)
             if not realm or not policy.keys() & {"max_age_seconds", "max_messages"}:
                 return {}, []
             return policy, [(realm.number(stream.id), stream) for stream in realm.streams()]
 
         def prune(stream_id: str, before: int, txn: Transaction) -> bool:
             realm = txn.realm(realm_id)
-            if not realm or history.policy(realm) != policy or realm.value(standing.HALTED):
+            if not realm or _policy(realm) != policy:
                 return False
             order = (history.PRUNE, stream_id, {"before_position": before})
             return self._core.ledger.order(txn, realm, [order])

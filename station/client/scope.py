@@ -15,23 +15,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from station.client import bulk, history, live, texts
-from station.client.blobs import Blob, Blobs, Source
+from station.client.blobs import Blobs
+from station.client.bodies import Attachments, Content, body_of
 from station.client.errors import Unverified, verifying
 from station.client.mls import Mls
 from station.client.reactions import Reactions
 from station.client.records import Records, Strands
 from station.client.results import MESSAGE, REVISION, Entry, Receipt, Row, message_id
 from station.client.structure import Relations, Spaces, Views
-from station.client.values import clean, given, salt
+from station.client.values import clean, given
 from station.client.verifier import Verifier
-from station.realm.content import TEXT
-from station.realm.encryption import GROUP
 from station.realm.history import PRUNE, SETTLE
 from station.wire import schema
-from station.wire.canonical import Json
 from station.wire.event import Event
 from station.wire.ids import retype
-from station.wire.refusal import precondition, too_many
 from station.wire.times import timestamp
 
 if TYPE_CHECKING:
@@ -41,9 +38,6 @@ if TYPE_CHECKING:
 EVENTS = "/_arkret/self/events"
 ROWS = "/_station/rows"
 DEFAULT_STRAND = "General"
-
-Content = str | Mapping[str, Any]  # Text, or a content block such as {"kind": ..., "body": ...}.
-Attachments = Sequence[Blob | Source]  # Each is uploaded to the scope, unless it has been.
 
 
 class Scope:
@@ -168,7 +162,7 @@ class Scope:
             strand_id=strand or await self.default_strand(),
             track_name=track_name,
             reply_to_id=reply_to and message_id(reply_to),
-            **await self._body(content, fields, attachments) | members,
+            **await body_of(self, content, fields, attachments) | members,
         )
         # The salt keeps messages distinct, so they need no stamp of their own.
         return self.sign(MESSAGE, payload, created_at=timestamp(self.client.clock()))
@@ -184,7 +178,9 @@ class Scope:
     ) -> Receipt:
         """Replace a message's content, fields and attachments. Earlier versions stay in the log."""
         target = given(message_id=message_id(message), reason=reason)
-        return await self.write(REVISION, target | await self._body(content, fields, attachments))
+        return await self.write(
+            REVISION, target | await body_of(self, content, fields, attachments)
+        )
 
     async def redact(self, message: str | Entry, *, reason: str | None = None) -> Receipt:
         """Erase a message and its revisions for good."""
@@ -206,40 +202,6 @@ class Scope:
         tracks = {"discussion": {"is_primary": True}}
         event = self.sign_object("strand", metadata={"title": DEFAULT_STRAND}, tracks=tracks)
         return (await self.submit(event)).object_id("strand")
-
-    async def _body(
-        self, content: Content, fields: Mapping[str, Any] | None, attachments: Attachments
-    ) -> Json:
-        """The members that carry what a message or its revision says."""
-        if fields and "salt" in fields:
-            raise ValueError('the field name "salt" is taken: the client puts a random one there')
-        if isinstance(content, str):
-            content = {"kind": TEXT, "body": content}
-        body: Json = {
-            "content": content,
-            "metadata": {"fields": {**(fields or {}), "salt": salt()}},
-        }
-        limits = self.client.limits
-        if (long := texts.is_long(content, limits)) or attachments:
-            await self._check_uploads(body, attachments)
-        if long:
-            body["content"] = await texts.as_blob(self.blobs, content, limits)
-        if attachments:
-            body["blob_refs"] = [
-                (one if isinstance(one, Blob) else await self.blobs.upload(one)).ref
-                for one in attachments
-            ]
-        return body
-
-    async def _check_uploads(self, body: Json, attachments: Attachments) -> None:
-        """Refuse now what would be refused later, and leave its Blobs behind."""
-        if isinstance(attachments, str | bytes):
-            raise ValueError("attachments must be a list")
-        if len(attachments) > (most := self.client.limits.message_attachments):
-            raise too_many("attachments", "message_attachments", most)
-        clean(body["metadata"], "payload.metadata")
-        if await self.row(GROUP, self.id):
-            raise precondition("mls_activation_required", "this scope takes only encrypted content")
 
     # Reading
 

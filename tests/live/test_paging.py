@@ -1,4 +1,4 @@
-"""Readers that overlap writes, or stall."""
+"""Pages and their limits, and readers that overlap writes or stall."""
 
 import asyncio
 import os
@@ -70,3 +70,10 @@ async def test_a_short_page_says_that_more_follow(make_station, connect):
     query = {"realm_id": realm.id, "stream_ref": realm.ref, "limit": 100}
     page = await client.call("POST", SCAN, query | {"after_position": sent[0].position - 1})
     assert (len(page["committed_events"]), page["truncated"]) == (2, True)
+
+
+async def test_row_keys_at_the_limit_and_past_it(realm):
+    keys = [str(number) for number in range(realm.client.limits.row_keys)]
+    assert await realm.rows("morph", keys) == []
+    with refused("limit_exceeded", limit="row_keys"):
+        await realm.rows("morph", [*keys, "one more"])
