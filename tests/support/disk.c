@@ -110,7 +110,10 @@ static void remember(int fd) {
 static int synced(int fd, int (*real)(int)) {
     if (delay_us) usleep(delay_us);
     if (!is_ours(fd)) return real(fd);
-    for (; is_set("hold"); usleep(2000)) set("holding");
+    if (is_set("hold")) {
+        set("holding");
+        while (is_set("hold") && is_set("holding")) usleep(2000);
+    }
     if (is_set("syncs-fail")) return errno = EIO, -1;
     if (is_set("synced")) remember(fd);
     return real(fd);

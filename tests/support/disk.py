@@ -54,6 +54,9 @@ class Disk:
         """Whether a sync has been made to wait."""
         return (self._control / "holding").exists()
 
+    def let_one_pass(self):
+        (self._control / "holding").unlink(missing_ok=True)
+
     def after_power_cut(self, target):
         """Build at `target` the least that a drive may keep of `root`: only what was synced."""
         self._rebuild("d", self.root.stat().st_ino, target)

@@ -1,7 +1,24 @@
 """Realms with something of everything in them, and ways to reach into a Station's log."""
 
+import asyncio
+import inspect
+import sqlite3
+from contextlib import closing
+
+from click.testing import CliRunner
+
+from station import Key, Station
+from station.cli import main
 from station.realm.record import examine
 from station.store import replica
+from station.store.offline import Offline
+from station.vault.findings import proved
+from station.vault.verify import verify_folder
+from station.wire.canonical import dumps, loads
+from station.wire.commit import draft_commit, entry, sign_commit
+
+OWNER, GUEST = Key(b"o" * 32), Key(b"g" * 32)
+ATTACHED = b"attached bytes " * 20_000
 
 
 async def lived_in(owner, guest, title="Notes"):
@@ -30,6 +47,8 @@ async def lived_in(owner, guest, title="Notes"):
     circle = await realm.circles.create("Inner")
     await circle.send("in the Circle")
     await (await realm.sidecar()).send("in the Sidecar")
+    blob = await realm.blobs.upload(ATTACHED, filename="attached.txt")
+    await realm.send("with a file", blob_refs=[blob.ref])
     await realm.send("last")
     return realm
 
@@ -59,3 +78,71 @@ async def state_of(station, realm_id):
         return {stream.id: stream for stream in state.streams()}, rows
 
     return await station.authority.core.read(read)
+
+
+def command(*args, status=0, input=None, **env):
+    """Run a `station` command in this process, check its status, and give all that it printed."""
+    result = CliRunner().invoke(main, list(map(str, args)), input, env, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+async def beside(*args, **options):
+    """`command`, while this loop goes on serving."""
+    return await asyncio.to_thread(command, *args, **options)
+
+
+def sql(folder, statement, *parameters):
+    """Change a database behind its Station's back."""
+    with closing(sqlite3.connect(folder / "station.db")) as db, db:
+        return db.execute(statement, parameters).fetchall()
+
+
+def commits_in(folder):
+    """The ID of every Commit in a folder that verifies, by stream and position."""
+    proved(verify_folder(folder))
+    with Offline(folder) as offline:
+        return {
+            (stream_id, entry.position): loads(entry.view)["commit"]["commit_id"]
+            for header in offline.tables.headers()
+            for page in offline.follow(header.id)
+            for _, stream_id, entry in page.entries
+        }
+
+
+def assert_kept(folder, receipts):
+    kept = commits_in(folder)
+    assert [kept.get((r.stream, r.position)) for r in receipts] == [r.commit_id for r in receipts]
+
+
+async def until(condition):
+    """Wait for a condition, which may be a coroutine function."""
+    async with asyncio.timeout(60):
+        while not (await met if inspect.isawaitable(met := condition()) else met):
+            await asyncio.sleep(0.01)
+
+
+def signed_again(record, key, **changes):
+    """The record under a Commit that `key` signs."""
+    examined = examine(record)
+    commit = examined.commit | changes
+    commit = draft_commit(
+        examined.event,
+        commit["stream_position"],
+        commit["previous_commit_ref"],
+        examined.signer,
+        commit["committed_at"],
+    )
+    sign_commit(key, commit)
+    return record._replace(view=entry(dumps(commit), examined.event.raw))
+
+
+def run_station(folder, listen, ready):
+    """The body of a process that serves until it is killed."""
+
+    async def serve():
+        async with Station(folder, listen=listen) as station:
+            ready.send(station.url)
+            await asyncio.Event().wait()
+
+    asyncio.run(serve())

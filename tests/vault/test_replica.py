@@ -6,35 +6,25 @@ from station.realm.kinds import stub_of
 from station.realm.record import LogRecord, examine
 from station.realm.replay import Equivocation, Rebuild
 from station.wire.canonical import dumps, loads
-from station.wire.commit import draft_commit, entry, sign_commit, withhold
+from station.wire.commit import withhold
 from station.wire.keys import Key
 from tests.support import refused
-from tests.vault.helpers import append, lived_in, records_of, state_of
+from tests.vault.helpers import OWNER, append, records_of, signed_again, state_of
 
 
 @pytest.fixture
-async def realm(client, guest):
-    return await lived_in(client, guest)
+async def station(make_station, folder):
+    return await make_station(data_dir=folder)
+
+
+@pytest.fixture
+async def realm(station, connect, realm_id):
+    return await (await connect(station, OWNER)).realm(realm_id)
 
 
 @pytest.fixture
 async def records(station, realm):
     return [record for _, record in await records_of(station, realm.id)]
-
-
-def signed_again(record, key, **changes):
-    """The record under a Commit that `key` signs."""
-    examined = examine(record)
-    commit = examined.commit | changes
-    commit = draft_commit(
-        examined.event,
-        commit["stream_position"],
-        commit["previous_commit_ref"],
-        examined.signer,
-        commit["committed_at"],
-    )
-    sign_commit(key, commit)
-    return record._replace(view=entry(dumps(commit), examined.event.raw))
 
 
 @pytest.mark.parametrize("page", [1, 1000])
