@@ -7,6 +7,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,7 +81,11 @@ class Folder:
             files.write_file(self.path / KEY, f"{key.seed.hex()}\n".encode())
         self.key = read_key(self.path)
         # SQLite gives its WAL the permissions of the database, so make that file first.
-        os.close(os.open(self.database, os.O_RDWR | os.O_CREAT, 0o600))
+        # Closing any descriptor of it would drop SQLite's locks, so this one stays open.
+        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        self.database_file = self._held.enter_context(
+            FileIO(os.open(self.database, flags, 0o600), "r+")
+        )
         if not used:
             files.sync_folder(self.path)
         sync_wal(self.path)

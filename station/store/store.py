@@ -74,6 +74,7 @@ class Store:
         self._closing.push_async_callback(self._connection.close)
         await self._connection.open()
         self.writer = await self._connection.run(lambda db: Writer(db, folder, recent, settings))
+        self._closing.push_async_callback(self._connection.run, lambda _: self.writer.close())
         # Closed first, so that the writer is the last connection and takes the last checkpoint.
         self.readers = Readers(folder.database, recent, settings)
         self._closing.push_async_callback(self.readers.close)

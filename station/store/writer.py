@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from station.config import StartupError
 from station.registry import KIB, MIB, Settings
 from station.store import continuity, faults, schema
-from station.store.folder import KEY, WAL, Folder, Mark
+from station.store.folder import KEY, Folder, Mark
 from station.store.log import Recent
 from station.store.transaction import Landed, Transaction
+from station.store.wal import Wal
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +48,11 @@ class Writer:
         self._db = db
         self._folder = folder
         self._settings = settings
-        self._wal = folder.path / WAL
+        self._wal = Wal(db, folder)
         self._stale = False  # The Transaction's memory may differ from the disk.
         self._sampled = 0.0
         self._impatient_until = 0.0
-        self.unscrubbed = False  # The WAL still holds erased content.
+        self.unscrubbed = self._wal.size > 0  # The WAL may still hold erased content.
         self.database_bytes = 0
         self.other_bytes: Callable[[], int] = int  # What the folder holds outside the database.
         self._prepare()
@@ -82,7 +83,7 @@ class Writer:
             "temp_store = MEMORY",  # So a full system temp folder can't stop a write.
             "journal_mode = WAL",
             f"cache_size = -{database.cache_mb * KIB}",
-            f"wal_autocheckpoint = {database.wal_mb * MIB // 2 // schema.PAGE_BYTES}",
+            "wal_autocheckpoint = 0",
             f"journal_size_limit = {database.wal_mb * MIB}",
         ):
             db.execute(f"PRAGMA {pragma}").fetchall()
@@ -161,20 +162,30 @@ class Writer:
         """Between transactions: keep the WAL small, return free pages, measure what is used."""
         try:
             budget = self._settings.storage.max_storage_bytes - self.other_bytes()
-            wal, limit = self._wal_bytes(), self._settings.database.wal_mb * MIB
+            wal, limit = self._wal.size, self._settings.database.wal_mb * MIB
             (pages,) = self._db.execute("PRAGMA page_count").fetchone()
             tight = pages * schema.PAGE_BYTES + wal >= budget
             if resting or tight or self.unscrubbed:
                 self._vacuum()
-            # Overlapping readers keep SQLite's own checkpoints from starting the WAL afresh.
-            if wal > limit or ((resting or tight or self.unscrubbed) and self._wal_bytes()):
-                self.unscrubbed &= not self._empty_wal()
+            # Overlapping readers keep a passive checkpoint from starting the WAL afresh.
+            if wal > limit or self.unscrubbed or ((resting or tight) and self._wal.size):
+                if self._empty_wal() and self.unscrubbed:
+                    # Or a cached page would take its stale copies back to the WAL.
+                    self._db.execute("PRAGMA shrink_memory")
+                    self.unscrubbed = False
+            elif self._wal.holds(limit // 2):
+                self._wal.checkpoint("PASSIVE")
             (pages,) = self._db.execute("PRAGMA page_count").fetchone()
-            self.database_bytes = pages * schema.PAGE_BYTES + self._wal_bytes()
+            self.database_bytes = pages * schema.PAGE_BYTES + self._wal.size
             self.txn.full = self.database_bytes >= budget
         except (sqlite3.Error, OSError) as error:
             log.debug("could not tidy the database: %s", error)
         self._sampled = time.monotonic()
+
+    def close(self) -> None:
+        """Take the last checkpoint here: the one that SQLite takes on closing wipes nothing."""
+        with suppress(sqlite3.Error, OSError):
+            self._wal.empty()
 
     def probe(self) -> None:
         """Write something that changes nothing, to learn whether writes work."""
@@ -186,7 +197,7 @@ class Writer:
         patient = time.monotonic() >= self._impatient_until
         self._db.execute(f"PRAGMA busy_timeout = {round(wait * 1000) * patient}")
         try:
-            busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            busy = not self._wal.empty()
         finally:
             self._db.execute(f"PRAGMA busy_timeout = {round(wait * 1000)}")
         if busy and patient:
@@ -201,9 +212,3 @@ class Writer:
         if self.free_pages:
             pages = self._settings.database.wal_mb * MIB // 4 // schema.PAGE_BYTES
             self._db.executescript(f"PRAGMA incremental_vacuum({pages})")
-
-    def _wal_bytes(self) -> int:
-        try:
-            return self._wal.stat().st_size
-        except FileNotFoundError:
-            return 0
