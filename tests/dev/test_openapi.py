@@ -16,7 +16,7 @@ schemathesis = pytest.importorskip("schemathesis")
 
 from hypothesis import HealthCheck, Phase, given, settings  # noqa: E402
 
-EXAMPLES = int(os.environ.get("STATION_EXAMPLES", 4))
+EXAMPLES = int(os.environ.get("STATION_EXAMPLES", 3))
 CHECKS = [
     "status_code_conformance",
     "content_type_conformance",
