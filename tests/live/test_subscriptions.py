@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from station.wire.canonical import dumps
 from station.wire.schema import stream_of
 from tests.live.helpers import open_narrow, position_of, text_of, until
 from tests.support import collect
+from tests.vault.helpers import append, records_of
 
 FLOOD = 10_000 if os.environ.get("STATION_LONG_TESTS") else 600
 
@@ -266,3 +268,27 @@ async def test_sigterm_closes_an_idle_subscriber_without_waiting(serve, connect,
     assert await asyncio.to_thread(served.stop) == 0
     assert await feed.frame() is None
     assert "Traceback" not in served.log
+
+
+async def test_a_mirror_serves_it_under_the_same_rules(
+    station, realm, member, circle, make_station, connect, subscribe
+):
+    mirror, copied = await make_station(), 0
+
+    async def copy():
+        nonlocal copied
+        numbers, records = zip(*await records_of(station, realm.id, copied), strict=True)
+        await append(mirror, realm.id, records)
+        copied = numbers[-1]
+
+    await copy()
+    there = SimpleNamespace(id=realm.id, client=await connect(mirror, member.client.key))
+    feed = await subscribe(there)
+    await circle.send("hidden")
+    await realm.redact(await realm.send("erased"))
+    await realm.send("news")
+    await copy()
+    assert [text for frame in await feed.through("news") if (text := text_of(frame))] == ["news"]
+    await realm.members.remove(member.client.key)
+    await copy()
+    assert await feed.through("unauthorized") == []
