@@ -53,6 +53,7 @@ class Handoffs:
         self._patience: dict[str, Patience] = {}  # With the failure that last held or ended each.
         self._copied: dict[str, int] = {}
         self._changing = asyncio.Lock()
+        core.sweeps.append(self._resume)
         core.spawn(self._resume())
 
     async def start(self, realm_id: str, peer: str) -> None:
@@ -70,6 +71,8 @@ class Handoffs:
                 mirroring.keep_handoff(txn, realm_id, Leaving(peer, None))
 
         async with self._changing:
+            if not await self._core.read(partial(mirroring.handoff, realm_id=realm_id)):
+                await self._stop(realm_id)  # That of an earlier handoff may be just ending.
             try:
                 await self._core.write(job)
             finally:  # A write whose outcome is unknown may still land.
@@ -78,10 +81,7 @@ class Handoffs:
     async def call_off(self, realm_id: str) -> None:
         async with self._changing:
             await self._core.write(partial(_call_off, realm_id))
-            if task := self._tasks.get(realm_id):
-                task.cancel()
-                await asyncio.wait([task])
-            self._patience.pop(realm_id, None)
+            await self._stop(realm_id)
 
     async def status(self, realm_id: str) -> Json:
         def read(tables: Tables) -> Json:
@@ -97,6 +97,12 @@ class Handoffs:
         status, patience = await self._core.read(read), self._patience.get(realm_id)
         problem = patience and patience.failure and patience.failure.problem()
         return status | {"copied": self._copied.get(realm_id, 0), "problem": problem}
+
+    async def _stop(self, realm_id: str) -> None:
+        if task := self._tasks.pop(realm_id, None):
+            task.cancel()
+            await asyncio.wait([task])
+        self._patience.pop(realm_id, None)
 
     async def _resume(self) -> None:
         for realm_id in await self._core.read(mirroring.leaving):

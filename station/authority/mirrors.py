@@ -93,9 +93,12 @@ class Mirrors:
                 removal.remove(txn, realm)
             return source
 
-        async with self._changing:
-            await self._stop(realm_id)
-            source = await self._core.write(job)
+        try:
+            async with self._changing:
+                await self._stop(realm_id)
+                source = await self._core.write(job)
+        finally:
+            await self.resume()
         for name in await self._core.read(self.feed.acks):
             if name[0] == realm_id:
                 await self.feed.acknowledge(*name, None)

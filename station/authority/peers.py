@@ -48,12 +48,12 @@ class Peers:
         )
 
     def _connection(self, peer_id: str) -> Connection:
-        """It makes one try at each request, so that its user can report every failure."""
+        """It waits out a rate limit, and gives up early on the rest, for its user to report."""
         if peer_id not in self._connections:
             from station.client.connection import Connection
 
             url, core = self.urls[self.named(peer_id)], self._core
-            options = msgspec.structs.replace(core.settings.client, retries=0)
+            options = msgspec.structs.replace(core.settings.client, retries=1)
             self._connections[peer_id] = Connection(url, core.key, peer_id, options)
         return self._connections[peer_id]
 
