@@ -1,6 +1,7 @@
 """The console and the browser example, in a real Chromium."""
 
 import asyncio
+import re
 import shutil
 import threading
 from functools import partial
@@ -111,6 +112,21 @@ async def test_the_console_shows_a_mirror_fall_behind(page, tmp_path):
         await page.goto(source.ops_url)
         await expect(page.locator("#mirrors .badge")).to_have_text("3 behind")
         await expect(page.locator("#mirrors bdi")).to_have_text(MARKUP)
+
+
+async def test_the_console_plots_shedding_and_groups_its_causes(page, make_ephemeral_station):
+    peer = make_ephemeral_station(ops_listen="127.0.0.1:0")
+    peer.inject("rate_limited", count=10**6)
+    await page.goto(peer.ops_url)
+    async with Client(peer.url, Key.generate(), retries=0) as client:
+        for _ in range(2):
+            with refused("rate_limited"):
+                await client.realms()
+        while await page.locator("#shedding .figure").first.inner_text() in ("–", "0"):
+            with refused("rate_limited"):
+                await client.realms()
+    causes = page.locator("#refusals .row")
+    await expect(causes).to_have_text([re.compile(r"429 rate_limited\d+ times")])
 
 
 async def test_a_hidden_console_asks_for_nothing(page, make_ephemeral_station):
