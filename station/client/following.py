@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import TYPE_CHECKING
 
 from station.client.connection import Connection, station_url
@@ -10,7 +9,6 @@ from station.client.errors import Unreachable, Unverified, verifying
 from station.client.results import Receipt
 from station.wire import keys
 from station.wire.bundle import CHANGE
-from station.wire.canonical import Json
 from station.wire.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -19,26 +17,20 @@ if TYPE_CHECKING:
 
 
 async def allow(realm: Realm, station_id: str) -> Receipt:
-    """The Event must cite the head, so in a busy Realm it may take several tries."""
-    verifier, new = realm.verifier, keys.core_of(station_id)
-    deadline = time.monotonic() + verifier.connection.options.timeout
-    while True:
-        await verifier.refresh()
-        change = {
-            "expected_governance_generation": verifier.governors[-1].generation,
-            "expected_realm_stream_commit_id": (await _head(realm))["commit_id"],
-            "new_governance_station_id": new,
-        }
-        try:
-            return await realm.write(CHANGE, change)
-        except Refusal as refusal:
-            if refusal.reason != "cas_conflict" or time.monotonic() > deadline:
-                raise
-
-
-async def _head(realm: Realm) -> Json:
-    (newest,) = [entry async for entry in realm.history(reverse=True, limit=1)]
-    return newest.commit
+    """Commit the root controller's consent, at whatever head if the Realm is too busy for one."""
+    await realm.verifier.refresh()
+    (head,) = [entry async for entry in realm.history(reverse=True, limit=1)]
+    change = {
+        "expected_governance_generation": realm.verifier.governors[-1].generation,
+        "expected_realm_stream_commit_id": head.commit_id,
+        "new_governance_station_id": keys.core_of(station_id),
+    }
+    try:
+        return await realm.write(CHANGE, change)
+    except Refusal as refusal:
+        if refusal.reason != "cas_conflict":
+            raise
+    return await realm.write(CHANGE, change | {"expected_realm_stream_commit_id": None})
 
 
 async def onward(client: Client, refusal: Refusal) -> Connection | None:

@@ -18,7 +18,8 @@ _CONSENT = "_governance_change"
 
 class Change(Closed, frozen=True):
     expected_governance_generation: schema.Counter
-    expected_realm_stream_commit_id: schema.CommitId
+    # Null takes any head. In a busy Realm no head lasts long enough to be cited.
+    expected_realm_stream_commit_id: schema.CommitId | None
     new_governance_station_id: schema.DidCore
 
 
@@ -31,7 +32,7 @@ def _check(attempt: Attempt, payload: Change) -> None:
     if payload.expected_governance_generation != attempt.generation:
         raise stale(f"the Realm is in governance generation {attempt.generation}")
     head = attempt.state.stream(attempt.state.realm_id)
-    if head is None or head.commit_id != payload.expected_realm_stream_commit_id:
+    if head and payload.expected_realm_stream_commit_id not in (None, head.commit_id):
         raise stale("expected_realm_stream_commit_id is not the head of the Realm's stream")
     attempt.reserved = True
 

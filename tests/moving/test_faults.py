@@ -5,6 +5,7 @@ FAULTS=500 makes it the full run, and FAULT_SEED another sequence.
 
 import asyncio
 import json
+import logging
 import os
 import random
 from collections import Counter, defaultdict
@@ -19,6 +20,8 @@ from tests.moving.sites import until
 from tests.support import collect
 
 resource = pytest.importorskip("resource")
+
+log = logging.getLogger(__name__)
 
 FAULTS = int(os.environ.get("FAULTS", 24))
 SEED = int(os.environ.get("FAULT_SEED", 1))
@@ -44,7 +47,7 @@ class Run:
         self.signed = defaultdict(set)  # The ID of every Commit that left a Station, by its place.
         self.handing = self.ending = False
         self._next = None  # A fault waiting for a request to strike: its kind, path and event.
-        self._late = []
+        self._late, self._arriving = [], []
         for site in sites:
             site.relay.tamper = self._tamper
 
@@ -92,11 +95,19 @@ class Run:
             resource.prlimit(pid, limit, before)
         else:
             self._next = (kind, path, struck := asyncio.Event())
-            await struck.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(struck.wait(), 0.3)
+            if not struck.is_set():
+                self._next = (kind, "/", struck)
+                await struck.wait()
         self.done[kind] += 1
+        log.info("%s", dict(self.done))
         self.random.shuffle(self._late)
         while len(self._late) > 2:
-            await self._late.pop()()
+            self._arriving.append(asyncio.create_task(self._late.pop()()))
+
+    async def settle(self):
+        await asyncio.gather(*self._arriving, *(ask() for ask in self._late))
 
     async def persist(self, attempt):
         """Try until it works. Only what a fault or a move explains may go wrong."""
@@ -164,6 +175,7 @@ async def test_no_receipt_is_lost_and_no_position_signed_twice(make_sites, conne
         await until(moved)
         run.ending = True
     governor, mirror = handing.result()
+    await run.settle()
     await mirror.level(realm, governor)
     print(f"{dict(run.done)}; {run.during_handoff} in a handoff; {len(run.receipts)} receipts")
 

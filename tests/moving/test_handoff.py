@@ -155,7 +155,8 @@ async def test_it_takes_the_root_controller(pair, notes, connect):
     for stale in (agreed.payload, change | {"expected_governance_generation": 1}):
         with refused("conflict", "cas_conflict"):
             await notes.write(CHANGE, stale)
-    await notes.allow_handoff(old.id)
+    anywhere = {"expected_realm_stream_commit_id": None, "new_governance_station_id": old.id}
+    await notes.write(CHANGE, change | anywhere)
     with refused(FP, "handoff_not_agreed"):
         await old.begin(notes, new)
 
