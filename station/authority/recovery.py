@@ -10,7 +10,7 @@ from station.authority.evidence import Evidence, held
 from station.authority.uploads import Uploads
 from station.realm.record import examine
 from station.realm.replay import Equivocation
-from station.store import epochs, evidence, replica
+from station.store import epochs, evidence, removal, replica
 from station.store.folder import last_backup
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction
@@ -107,6 +107,8 @@ class Recovery:
 
         def job(txn: Transaction) -> int:
             txn.require_room()
+            if txn.realm(realm_id) is None:  # An archive from before a handoff could be reopened.
+                removal.check_new(txn, realm_id)
             added = replica.append(txn, realm_id, examined, batch.transitions, last=last)
             if added and txn.stream_count > (most := txn.settings.limits.streams_per_station):
                 raise too_many("streams on this Station", "streams_per_station", most)

@@ -6,7 +6,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -75,15 +75,14 @@ class Offline:
         # On read-only media SQLite can't make its index of the WAL, nor need it if there is none.
         sealed = not os.access(folder, os.W_OK) and not (folder / WAL).exists()
         uri = f"{self.path.absolute().as_uri()}?{'immutable=1' if sealed else 'mode=ro'}"
-        self._db = db = sqlite3.connect(uri, uri=True, isolation_level=None)
-        try:
+        with _accessing(self.path), ExitStack() as failing:
+            self._db = db = sqlite3.connect(uri, uri=True, isolation_level=None)
+            failing.callback(db.close)
             # With writable_schema, a file that was cut short is read as far as it goes.
             db.executescript("PRAGMA writable_schema = ON; PRAGMA temp_store = MEMORY")
             self._check_version()
             (self.service_id,) = db.execute("SELECT service_id FROM station").fetchone()
-        except BaseException:
-            db.close()
-            raise
+            failing.pop_all()
         self.tables = Tables(db, Recent())
         self.refresh()
 
@@ -192,6 +191,18 @@ class Offline:
         with closing(sqlite3.connect(path)) as copy:
             copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             self._db.backup(copy)
+
+
+@contextmanager
+def _accessing(path: Path) -> Iterator[None]:
+    """Tells a file that can't be reached from one that is damaged."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if faults.is_fault(error) and not faults.is_damage(error):
+            remedy = "run this as a user who may write the data folder"
+            raise StartupError(f"cannot open {path}: {error}", remedy) from None
+        raise
 
 
 @contextmanager

@@ -124,9 +124,9 @@ class Store:
         """An unready Station may be sent no writes, so it must find out for itself."""
         while self.fault and not self._damaged:
             await asyncio.sleep(self.settings.storage.retry_after)
-            with suppress(sqlite3.Error):
-                await self._connection.run(lambda _: self.writer.probe())
-                self._recovered()
+            with suppress(sqlite3.Error, OSError):
+                if await self._connection.run(lambda _: self.writer.probe()):
+                    self._recovered()
 
     def _recovered(self) -> None:
         if self.fault and not self._damaged:

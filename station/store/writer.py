@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -187,9 +188,13 @@ class Writer:
         with suppress(sqlite3.Error, OSError):
             self._wal.empty()
 
-    def probe(self) -> None:
-        """Write something that changes nothing, to learn whether writes work."""
+    def probe(self) -> bool:
+        """Learn whether writes work, by one that changes nothing."""
+        # On a full disk, so small a write could still fit in the WAL's unused end.
+        if shutil.disk_usage(self._folder.path).free < self._settings.limits.event_bytes:
+            return False
         self._db.execute(f"PRAGMA user_version = {schema.VERSION}")
+        return True
 
     def _empty_wal(self) -> bool:
         """A backup reads for a long time, and waiting for it again and again would stall writes."""

@@ -132,8 +132,9 @@ def _verify(path: Path, reader: frames.Reader, demands: Demands) -> Iterator[Fin
             demands.progress(len(checked))
     except Refusal as refusal:
         raise violation(f"after {audit.commits} good Commits, {refusal.detail}") from None
-    faults = list(unmet(demands, reader.sealed_by, [first.realm_id]))
-    yield from faults or [audit.conclude(reader.sealed_by)]
+    for fault in unmet(demands, reader.sealed_by, [first.realm_id]):
+        raise fault
+    yield audit.conclude(reader.sealed_by)
 
 
 def _batches(rest: Iterator[frames.Frame]) -> Iterator[Batch]:
@@ -184,7 +185,7 @@ def _commit_of(view: bytes) -> Json:
 
 
 def _commit_at(path: Path, place: tuple[str, int]) -> Json:
-    """Read the archive again for an earlier Commit. An honest one never needs this."""
+    """Read the archive again for an earlier Commit. An honest one seldom needs this."""
     with path.open("rb") as file:
         every: Iterable[frames.Frame] = frames.Reader(file)
         commits = (_commit_of(frame.view) for frame in every if isinstance(frame, frames.Record))

@@ -20,6 +20,7 @@ from station import registry
 from station.realm.record import LogRecord
 from station.store import blobs
 from station.wire import cbor, schema, signatures
+from station.wire.bundle import Transition
 from station.wire.canonical import Json, dumps, parse, without
 from station.wire.keys import Key
 from station.wire.refusal import Code, Refusal, violation
@@ -46,6 +47,7 @@ class Handoff(_Frame):
     @property
     def json(self) -> Json:
         transition: Json = parse(self.transition, registry.defaults().limits)
+        schema.convert(transition, Transition, "$.handoff")
         return transition
 
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.moving.conftest import make_sites  # noqa: F401
 from tests.support import disk as disks
 from tests.vault.make_format import fill
 

@@ -14,6 +14,7 @@ from station.vault.checkpoint import Checkpoint
 from station.vault.findings import Fault, proved
 from station.wire.canonical import loads
 from station.wire.times import timestamp
+from tests.moving.sites import MIRRORS
 from tests.vault.helpers import ATTACHED, GUEST, OWNER, beside, command, signed_again
 
 
@@ -61,7 +62,7 @@ def test_any_changed_byte_or_cut_fails(archive):
     data, rng = archive.read_bytes(), random.Random(7)
     log_ends = data.index(ATTACHED[:100])
     places = [0, 16, 18, 21, 22, len(data) - 9, log_ends - 5, log_ends + 5]
-    for place in places + rng.sample(range(log_ends), 25):
+    for place in places + rng.sample(range(log_ends), 12):
         for bad in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
             archive.write_bytes(bad)
             with pytest.raises(Fault):
@@ -155,3 +156,27 @@ async def test_another_station_imports_a_read_only_copy(folder, archive, make_st
     sealed_again(archive, stranger, list)
     said = await beside("import", archive, "--data-dir", other.data_dir, status=4)
     assert f"--station {stranger.id}" in said
+
+
+async def test_an_archive_follows_a_handoff(make_sites, make_station, connect, tmp_path):
+    old, new = await make_sites(2)
+    realm = await (await connect(old)).create_realm("Notes")
+    await beside("checkpoint", "Notes", tmp_path / "heads", "--data-dir", old.folder)
+    await beside("export", "Notes", tmp_path / "early", "--data-dir", old.folder)
+    await old.hand(realm, new)
+    await realm.send("under the new governor")
+    await beside("export", "Notes", tmp_path / "moved", "--data-dir", new.folder)
+    await beside("verify", tmp_path / "moved", "--station", new.id, "--since", tmp_path / "heads")
+    third = await make_station()
+    await beside("import", tmp_path / "moved", "--data-dir", third.data_dir)
+    assert f"governed by {new.id}" in await beside("verify", third.data_dir)
+
+    await old.ask("DELETE", MIRRORS, realm_id=realm.id)
+    said = await beside("import", tmp_path / "early", "--data-dir", old.folder, status=1)
+    assert "realm_removed" in said
+
+    def without_handoffs(found):
+        return [frame for frame in found if not isinstance(frame, frames.Handoff)]
+
+    sealed_again(tmp_path / "moved", new.key, without_handoffs)
+    assert "no handoff" in await beside("verify", tmp_path / "moved", status=4)

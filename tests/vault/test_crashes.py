@@ -71,7 +71,7 @@ async def test_twenty_kills_lose_nothing_and_sign_nothing_twice(start_process, c
     for _ in range(KILLS):
         unanswered = await kill_during_writes(realm, process, receipts, rng.randrange(1, 25))
         process.join()
-        process, _ = start_process(folder, url.removeprefix("http://"))
+        process, _ = await asyncio.to_thread(start_process, folder, url.removeprefix("http://"))
         receipts += [await realm.submit(event) for event in unanswered]
     assert_kept(folder, receipts)
     assert len(await texts(realm)) == len({r.position for r in receipts}) == len(receipts)
@@ -128,7 +128,7 @@ async def test_a_power_cut_keeps_every_receipt(make_disk, serve, connect, make_s
     assert_kept(disk.after_power_cut(tmp_path / "first") / "new" / "data", receipts)
 
     # A kill between a write and its sync, and a power cut once the restart has answered for it.
-    served = serve(listen=served.listen, **options)
+    served = await asyncio.to_thread(serve, listen=served.listen, **options)
     await realm.send("so that the next sync is a transaction's")
     event = await realm.compose("written, and not synced")
     with disk.fault("hold"):
@@ -137,7 +137,7 @@ async def test_a_power_cut_keeps_every_receipt(make_disk, serve, connect, make_s
         served.kill()
     with pytest.raises(Unreachable):
         await sending
-    served = serve(listen=served.listen, **options)
+    served = await asyncio.to_thread(serve, listen=served.listen, **options)
     receipts.append(await realm.submit(event))
     assert receipts[-1].duplicate
     served.kill()

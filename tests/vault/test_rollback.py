@@ -9,6 +9,7 @@ from station import Key
 from station.client import Unverified
 from station.client.scope import EVENTS
 from station.store.realms import Standing
+from tests.mls.party import Party
 from tests.support import collect, refused, texts
 from tests.vault.helpers import OWNER, assert_kept, beside, sql
 
@@ -193,3 +194,15 @@ async def test_only_the_operator_reopens_or_imports(past, connect, realm_id):
         ):
             with refused("capability_denied", "not_operator"):
                 await client.call(method, f"/_station/operator/{path}", body)
+
+
+async def test_an_encrypted_realm_goes_on_from_an_archive(past, connect, tmp_path):
+    await past.back_up()
+    party = await Party.start(lambda: connect(past.station))
+    await party.seat.commit()
+    await past.run("export", party.seat.scope.id, tmp_path / "archive")
+    await past.go_back()
+    await past.run("import", tmp_path / "archive")
+    await past.run("reopen", party.seat.scope.id, "--yes")
+    await party.seat.commit()
+    assert_kept(past.folder, [await party.seat.send()])
