@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import tempfile
@@ -13,13 +14,26 @@ from typing import BinaryIO
 if sys.platform == "darwin":
     import fcntl
 
+# How a file system says that it has no such call, as opposed to the call having failed.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+
+
+@contextmanager
+def _where_supported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
 
 def sync(descriptor: int) -> None:
     """Flush a file to the drive itself, which plain fsync does not do on macOS."""
     if sys.platform == "darwin":
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        os.fsync(descriptor)
+        with _where_supported():  # A network share has only fsync.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def sync_folder(folder: Path) -> None:
@@ -27,7 +41,8 @@ def sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            sync(descriptor)
+            with _where_supported():  # Some shared folders sync only files.
+                sync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -35,7 +50,8 @@ def sync_folder(folder: Path) -> None:
 def make_folder(folder: Path) -> None:
     """Create a private folder, and any that is missing above it."""
     if not folder.is_dir():
-        make_folder(folder.parent)
+        if folder.parent != folder:  # On Windows even a root, such as Z:\, can be missing.
+            make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sync_folder(folder.parent)
 
