@@ -32,8 +32,8 @@ def loads(data: bytes, *, max_bytes: int, max_depth: int, max_items: int) -> Any
         raise _malformed("bytes follow the value")
     try:
         return cbor2.loads(data, max_depth=max_depth + 1)
-    except cbor2.CBORDecodeError as error:
-        raise _malformed(str(error)) from None
+    except cbor2.CBORDecodeError:  # The scan has checked everything else.
+        raise _malformed("a text string is not UTF-8") from None
 
 
 def _ordered(value: object) -> object:
