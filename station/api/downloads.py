@@ -10,7 +10,7 @@ OPAQUE = "application/octet-stream"
 # No browser runs any of these. SVG, XML, HTML, scripts and styles go as opaque bytes.
 _MEDIA = re.compile(r"image/(png|jpeg|gif|webp|avif|bmp)|(audio|video)/[a-z0-9.-]+")
 _DOCUMENTS = re.compile(r"text/(plain|csv|markdown)|application/(json|pdf|zip|gzip)")
-_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})", re.IGNORECASE)
+_RANGE = re.compile(r"bytes=([0-9]{0,20})-([0-9]{0,20})", re.IGNORECASE)
 
 
 def head_of(upload: Upload, *, inline: bool) -> tuple[str, dict[str, str]]:
@@ -37,6 +37,8 @@ def span_of(header: str, size: int) -> range | None:
         return None
     first, last = match.groups()
     if not first:
+        if int(last) and not size:  # Satisfiable, though no Content-Range could say so.
+            return None
         span = range(max(size - int(last), 0), size)
     elif last and int(last) < int(first):
         return None

@@ -10,15 +10,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from hmac import compare_digest
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta, Struct
+import jiter
+from msgspec import UNSET, Meta, Struct
 
 from station.registry import Settings
-from station.wire import canonical, keys
+from station.wire import keys
 from station.wire.ids import unb64
 from station.wire.refusal import Code, Refusal
 from station.wire.schema import Nonce, convert
+
+T = TypeVar("T")
 
 PATH = "/_station/sessions"
 
@@ -27,17 +30,25 @@ class _Jwk(Struct):
     kty: Literal["OKP"]
     crv: Literal["Ed25519"]
     x: Nonce
+    d: Any = UNSET
 
 
 class _Header(Struct):
     typ: Literal["dpop+jwt"]
     alg: Literal["EdDSA", "Ed25519"]
     jwk: _Jwk
+    crit: Any = UNSET
+
+    def __post_init__(self) -> None:
+        if self.crit is not UNSET:
+            raise ValueError("crit names an extension that is not supported")
+        if self.jwk.d is not UNSET:
+            raise ValueError("jwk holds the private key, which must never be sent")
 
 
 class _Claims(Struct):
     jti: Annotated[str, Meta(min_length=1)]
-    iat: int
+    iat: int | float
     htm: Literal["POST"]
     htu: str
     nonce: str = ""
@@ -54,6 +65,12 @@ class _Nonce:
 
 def _refused(detail: str, reason: str | None = None) -> Refusal:
     return Refusal(Code.UNAUTHENTICATED, detail, reason=reason)
+
+
+def _read(part: bytes, shape: type[T], where: str) -> T:
+    """A JWT is plain JSON, not Arkret's profile: its times may have fractions."""
+    value = jiter.from_json(part, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="none")
+    return convert(value, shape, where)
 
 
 class Sessions:
@@ -120,11 +137,10 @@ class Sessions:
         return mac.hexdigest()
 
     def _verify(self, proof: str) -> tuple[bytes, _Claims]:
-        limits = self._settings.limits
         try:
             header, claims, signature = map(unb64, proof.split("."))
-            public = unb64(convert(canonical.parse(header, limits), _Header, "header").jwk.x)
-            claimed = convert(canonical.parse(claims, limits), _Claims, "claims")
+            public = unb64(_read(header, _Header, "header").jwk.x)
+            claimed = _read(claims, _Claims, "claims")
         except ValueError:
             raise _refused("the DPoP proof is not a JWT") from None
         except Refusal as refusal:

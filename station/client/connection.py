@@ -257,6 +257,10 @@ class Connection:
             with verifying("the refusal"):
                 return Refusal.from_problem(problem)
         answer = f"{response.url.with_query(None)} answered {response.status} {response.reason}"
+        if response.status == Code.RATE_LIMITED.status:  # A proxy's own limit.
+            seconds = response.headers.get("Retry-After", "")
+            hint = int(seconds) * 1000 if seconds.isdecimal() and len(seconds) < 10 else None
+            return Refusal(Code.TEMPORARILY_UNAVAILABLE, answer, retry_after_ms=hint)
         if response.status in _GATEWAY_FAILURES:
             return Unreachable(f"{answer}: a proxy cannot reach the Station")
         return Unverified(f"{answer}, as no Station would: check the URL and any proxy")

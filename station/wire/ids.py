@@ -19,6 +19,8 @@ def b64(data: bytes) -> str:
 
 def unb64(text: str) -> bytes:
     """Decode unpadded base64url. Any other spelling of the same bytes is a ValueError."""
+    if "+" in text or "/" in text:  # The decoder would take them, with a warning.
+        raise ValueError("not base64url")
     data = pybase64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
     if b64(data) != text:
         raise ValueError("not canonical base64url")

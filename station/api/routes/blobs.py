@@ -156,9 +156,9 @@ async def download(call: Call) -> Stream | Reply:
         call.charge("sda.read")
         found, purpose = await blobs.find_presigned(query.blob_ref, query.presign)
     media_type, head = downloads.head_of(found, inline=purpose != "download")
-    current = headers.get("If-Range", head["ETag"]) == head["ETag"]
+    ranged = call.request.method == "GET" and headers.get("If-Range", head["ETag"]) == head["ETag"]
     try:
-        span = downloads.span_of(headers.get("Range", "") if current else "", found.size)
+        span = downloads.span_of(headers.get("Range", "") if ranged else "", found.size)
     except Refusal as refusal:
         return problem(refusal, {"Content-Range": f"bytes */{found.size}"})
     if span:

@@ -70,7 +70,8 @@ async def sign_in(call: Call) -> Reply:
     door, request = call.door, call.request
     try:
         token = door.sessions.sign_in(
-            request.headers.get("DPoP"),
+            # Joined as a proxy would join them, several proofs are no JWT (RFC 9449 section 4.3).
+            ",".join(request.headers.getall("DPoP", ())) or None,
             lambda url: door.names.is_url(url, sessions.PATH, request),
         )
     except Refusal as refusal:
