@@ -174,7 +174,7 @@ class Connection(web.RequestHandler):
             stalled = self.sent - unsent <= delivered
         elif arriving:
             # A sender that we have paused is not to blame.
-            stalled = self._received == received and not self._reading_paused
+            stalled = self._received == received and self.wire.is_reading()
         elif self.task:
             stalled = False
         else:

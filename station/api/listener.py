@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import logging
-import os
 import socket
 import ssl
 import time
@@ -43,9 +42,11 @@ def bind(address: str, flag: str) -> socket.socket:
             dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),
         )
     except (OSError, UnicodeError) as error:
-        code = getattr(error, "errno", None)
-        cause = os.strerror(code) if code and code > 0 else "no such host"
-        other = "stop what is using it, or " if code == errno.EADDRINUSE else ""
+        cause, other = "no such host", ""
+        # os.strerror knows neither Windows's socket errors nor the resolver's, positive on macOS.
+        if isinstance(error, OSError) and not isinstance(error, socket.gaierror):
+            cause = str(error.strerror).partition(" (while attempting")[0]
+            other = "stop what is using it, or " if error.errno == errno.EADDRINUSE else ""
         remedy = f"{other}choose another address with {flag}"
         raise StartupError(f"cannot listen on {address}: {cause}", remedy) from None
     sock.setblocking(False)

@@ -15,6 +15,7 @@ from contextlib import suppress
 import click
 
 from station.admission import descriptors
+from station.cli import output
 from station.registry import defaults
 from station.server import Station
 
@@ -56,7 +57,7 @@ async def _serve(station: Station, as_json: bool, exit_with_parent: bool) -> Non
     async with station:
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
-        click.echo(_ready_line(station) if as_json else _greeting(station))
+        output.write(_ready_line(station) if as_json else _greeting(station))
         _warn_of_no_creators(station)
         _notify_systemd("READY=1")
         await stopped.wait()

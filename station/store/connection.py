@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ class Connection:
 
     def __init__(self, path: Path, *, read_only: bool, busy_timeout: float) -> None:
         self._native: _Native | None = None
+        self._opening: asyncio.Future[Any] | None = None
 
         def factory(*args: Any, **options: Any) -> _Native:
             self._native = _Native(*args, **options)
@@ -35,10 +37,14 @@ class Connection:
         )
 
     async def open(self) -> Self:
-        await self._hop
+        # Cancelled midway, aiosqlite would open the file and never close it.
+        self._opening = asyncio.ensure_future(self._hop)
+        await asyncio.shield(self._opening)
         return self
 
     async def close(self) -> None:
+        if self._opening and not self._opening.done():
+            await asyncio.wait([self._opening])
         await self._hop.close()
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:

@@ -20,8 +20,10 @@ import sys
 import station
 assert not {"aiohttp", "asyncio", "msgspec", "nacl"} & set(sys.modules)
 
-import asyncio, gc, logging, signal
+import asyncio, gc, logging, signal, warnings
 from station import Client, Key, Station
+
+warnings.filterwarnings("ignore", ".*get_event_loop_policy", module="__main__")
 
 def host():
     return (
