@@ -55,6 +55,10 @@ def serve(
     if seed is not None and not ephemeral:
         raise click.UsageError("--seed makes a key that anyone can know, so it needs --ephemeral")
 
+    from station import trust
+
+    trust.import_aiohttp()
+
     from station.cli import process
     from station.config import StartupError
     from station.server import Station

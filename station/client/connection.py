@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from station import trust
 from station.client.errors import Unreachable, Unverified, WrongStation, verifying
 from station.client.pacing import Pacer, rate_limited
 from station.client.values import salt
@@ -284,7 +285,7 @@ class Connection:
             options = self.options
             self._http = aiohttp.ClientSession(
                 # Unlimited, since a subscription holds its connection and would starve calls.
-                connector=aiohttp.TCPConnector(limit=0, ssl=self.tls or True),
+                connector=aiohttp.TCPConnector(limit=0, ssl=self.tls or trust.for_urls(self.url)),
                 timeout=aiohttp.ClientTimeout(
                     sock_connect=options.connect_timeout, sock_read=options.timeout
                 ),
