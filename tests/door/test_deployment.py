@@ -13,7 +13,7 @@ import pytest
 from station import Key, StartupError, Unreachable, Unverified
 from tests.door.rig import Line, sign_in, until
 from tests.support import refused, texts
-from tests.support.process import ROOT
+from tests.support.process import ROOT, run
 
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
@@ -51,6 +51,13 @@ async def test_tls_with_files_beside_the_config(certificate, serve, connect):
     with pytest.raises(Unreachable):
         await connect(served.url.replace("https", "http"))
     assert served.stop() == 0 and "Traceback" not in served.log
+
+
+def test_a_command_trusts_the_systems_authorities_and_no_others(certificate, serve, tmp_path):
+    served = serve(config='[server]\ntls_cert = "cert.pem"\ntls_key = "key.pem"')
+    env = {"STATION_HOME": tmp_path / "home", "STATION_URL": served.url}
+    assert "not trusted" in run("token", env=env).stderr
+    assert run("token", env=env | {"SSL_CERT_FILE": tmp_path / "cert.pem"}).returncode == 0
 
 
 async def test_a_silent_handshake_counts_and_is_dropped(certificate, tmp_path, make_station):
