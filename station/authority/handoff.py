@@ -174,7 +174,11 @@ class Handoffs:
             "mirrors": {name[1]: ack.commits for name, ack in acks.items() if name[0] == realm_id},
         }
         while True:
-            progress = await self._peers.call(peer, takeover.PREPARE, asked, Progress)
+            try:
+                progress = await self._peers.call(peer, takeover.PREPARE, asked, Progress)
+            except ConnectionError as error:  # The peer may be working on, so keep the attempt.
+                await patience.failed(as_refusal(error))
+                continue
             self._copied[realm_id] = progress.commits
             if progress.ready:
                 return

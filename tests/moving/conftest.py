@@ -9,7 +9,9 @@ def make_sites(stack, tmp_path):
 
     async def make(count, *, process=False, adjust=None):
         relays = [await stack.enter_async_context(Relay()) for _ in range(count)]
-        sites = [Site(tmp_path / f"site-{n}", relay, process) for n, relay in enumerate(relays)]
+        sites = [
+            Site(stack, tmp_path / f"site-{n}", relay, process) for n, relay in enumerate(relays)
+        ]
         for site in sites:
             others = (other for other in sites if other is not site)
             site.settings["access"]["peers"] = [{"id": o.key.did, "url": o.url} for o in others]

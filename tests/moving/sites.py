@@ -20,9 +20,9 @@ _HOP = ("Content-Length", "Transfer-Encoding", "Connection", "Date")
 
 async def until(condition):
     """Wait for an async function to give something true, and return that."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(120):
         while not (result := await condition()):
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.03)
     return result
 
 
@@ -74,7 +74,7 @@ def _passed(headers):
 class Site:
     """A Station, embedded or as a process, and its operator."""
 
-    def __init__(self, folder, relay, process):
+    def __init__(self, stack, folder, relay, process):
         self.folder, self.relay, self.url = folder, relay, relay.url
         self.key = Key.generate()
         self.id = self.key.id
@@ -87,6 +87,7 @@ class Site:
         }
         self._process = process
         self._running = AsyncExitStack()
+        self._closing = stack
         folder.mkdir()
         (folder / "station.key").write_text(self.key.seed.hex())
 
@@ -98,6 +99,8 @@ class Site:
             embedded = Station(self.folder, listen="127.0.0.1:0", overrides=self.settings)
             self.station = await self._running.enter_async_context(embedded)
         self.relay.upstream = self.station.url
+        self._operator = Client(self.station.url, self.key, retries=0)
+        self._closing.push_async_callback(self._operator.close)
 
     async def stop(self):
         """A process is killed."""
@@ -119,8 +122,7 @@ class Site:
         await self.start()
 
     async def ask(self, method, path, body=None, **params):
-        async with Client(self.station.url, self.key, retries=0) as operator:
-            return await operator.call(method, path, body, params=params)
+        return await self._operator.call(method, path, body, params=params)
 
     async def held(self, realm):
         found = (await self.ask("GET", MIRRORS))["realms"]

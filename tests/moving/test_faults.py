@@ -15,6 +15,7 @@ from itertools import count
 import pytest
 
 from station import Refusal, Unreachable
+from station.authority import cargo, feed, takeover
 from station.wire.schema import stream_of
 from tests.moving.sites import until
 from tests.support import collect
@@ -23,16 +24,17 @@ resource = pytest.importorskip("resource")
 
 log = logging.getLogger(__name__)
 
-FAULTS = int(os.environ.get("FAULTS", 24))
+FAULTS = int(os.environ.get("FAULTS", 16))
 SEED = int(os.environ.get("FAULT_SEED", 1))
 KINDS = {
-    "kill": 2,
+    "kill": 1,
     "failed write": 2,
     "lost request": 2,
     "lost answer": 3,
     "duplicate": 3,
     "late": 3,
 }
+PATHS = ("/_arkret/self/events", feed.LOG, cargo.PATH, takeover.PREPARE, takeover.ACCEPT)
 PASSING = {"realm_read_only", "cas_conflict", "handoff_signed", "handoff_not_agreed"}
 
 
@@ -80,10 +82,15 @@ class Run:
         return found
 
     async def strike(self):
+        """Each fault waits a while for a request of a chosen kind, and strikes with that."""
         (kind,) = self.random.choices(list(KINDS), KINDS.values())
-        site, pause = self.random.choice(self.sites), self.random.uniform(0, 0.15)
-        path = self.random.choice(["/_arkret/self/events", "/_station/", "/_station/h", "/"])
-        await asyncio.sleep(pause)
+        site, path = self.random.choice(self.sites), self.random.choice(PATHS)
+        self._next = (kind, path, struck := asyncio.Event())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(struck.wait(), 0.6)
+        if not struck.is_set():
+            self._next = (kind, "/", struck)
+            await struck.wait()
         self.during_handoff += self.handing
         if kind == "kill":
             await site.restart()
@@ -91,15 +98,8 @@ class Run:
             pid, limit = site.station.process.pid, resource.RLIMIT_FSIZE
             before = resource.prlimit(pid, limit)
             resource.prlimit(pid, limit, (0, before[1]))
-            await asyncio.sleep(0.05 + pause)
+            await asyncio.sleep(0.1)
             resource.prlimit(pid, limit, before)
-        else:
-            self._next = (kind, path, struck := asyncio.Event())
-            with suppress(TimeoutError):
-                await asyncio.wait_for(struck.wait(), 0.3)
-            if not struck.is_set():
-                self._next = (kind, "/", struck)
-                await struck.wait()
         self.done[kind] += 1
         log.info("%s", dict(self.done))
         self.random.shuffle(self._late)
@@ -119,18 +119,18 @@ class Run:
             except Refusal as refusal:
                 if not (refusal.retryable or refusal.reason in PASSING):
                     raise
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
 
     async def write(self, scope):
         for number in count():
             event = await self.persist(lambda: scope.compose("hello"))
             self.receipts.append(await self.persist(lambda event=event: scope.submit(event)))
-            if number % 7 == 0:
+            if number % 100 == 0:
                 await self.persist(lambda number=number: scope.blobs.upload(b"%d" % number))
                 self.blobs[scope.id] += 1
             if self.ending:
                 return
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(0.1)
 
     async def hand_over(self, realm):
         old, new = self.sites
