@@ -233,7 +233,6 @@ class ClientDefaults(Table, frozen=True):
     backoff: Seconds
     max_backoff: Seconds
     invite_lifetime: Seconds
-    pipeline_depth: Positive
 
 
 class Tolerance(Struct, frozen=True):
