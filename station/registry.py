@@ -187,6 +187,7 @@ class Storage(Table, frozen=True):
     max_storage_gb: Size
     max_messages_per_mailbox: Positive
     max_mailboxes_per_owner: Positive
+    mail_quota_mb: Size
     max_mailboxes: Positive
     retention_days: Annotated[float, Meta(gt=0, le=36500)]
     retry_after: Seconds
@@ -207,6 +208,7 @@ class Storage(Table, frozen=True):
 class Subscriptions(Table, frozen=True):
     heartbeat: Seconds
     buffer_kb: Positive
+    peer_buffer_mb: Size
 
 
 class Sessions(Table, frozen=True):
