@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bench import load
-from bench.harness import GENERATOR_CORE, Server, server
+from bench.harness import CORES, GENERATOR_CORE, Server, pin, server
 from station import Client, Key
 from station.api.routes.handoff import HANDOFFS
 from station.store.folder import read_key
@@ -21,7 +21,9 @@ async def run(run):
                 requests = await load.messages(realm, min(_BATCH, count - done))
                 (await load.drive(old.url, requests, 64)).all_ok()
             await realm.allow_handoff(new.service_id)
-        await backfill(run, old, owner, realm.id)
+        for cores in (CORES[:2], [GENERATOR_CORE]):
+            # In a thread of its own, whose workers inherit its cores.
+            await asyncio.to_thread(on_cores, cores, backfill(run, old, owner, realm.id, cores))
         old.stop()
         new.stop()
         # Started afresh, so that each one's peak memory is that of the handoff.
@@ -34,11 +36,16 @@ async def run(run):
             await handoff(run, old_again, new_again, realm.id)
 
 
+def on_cores(cores, work):
+    pin(*cores)
+    asyncio.run(work)
+
+
 def peer(served):
     return f'access.peers = [{{ id = "{served.service_id}", url = "{served.url}" }}]'
 
 
-async def backfill(run, served, owner, realm_id):
+async def backfill(run, served, owner, realm_id, cores):
     """Each entry has two signatures to check: its Commit's and its Event's."""
     async with Client(served.url, owner) as client:
         realm, count = await client.realm(realm_id), 0
@@ -47,7 +54,7 @@ async def backfill(run, served, owner, realm_id):
             count += 1
         rate = count / (time.perf_counter() - started)
     share = 100 * rate * 2 * run.verify_cost
-    name = "Backfill, against its signature checks alone"
+    name = f"Backfill on {len(cores)} of the cores, against one's signature checks"
     run.report(name, share, "%", at_least=60, note=f"{rate:,.0f}/s")
 
 

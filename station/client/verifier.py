@@ -30,6 +30,12 @@ _NONCE_BYTES = 32
 _INLINE = 16  # More entries than this are checked in a thread, to leave the event loop free.
 
 
+def _threads() -> int:
+    """Only the signatures are checked beside the GIL, so more than two would take turns."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, 2)
+
+
 class Verifier:
     """Every Commit that the client believes has passed through `accept`.
 
@@ -101,7 +107,10 @@ class Verifier:
             generation = max((view["commit"]["governance_generation"] for view in views), default=0)
         await self._reach(generation)
         if len(views) > _INLINE:
-            entries = await asyncio.to_thread(self._entries, views)
+            share = -(-len(views) // _threads())
+            runs = (views[start : start + share] for start in range(0, len(views), share))
+            checked = await asyncio.gather(*(asyncio.to_thread(self._entries, run) for run in runs))
+            entries = [entry for run in checked for entry in run]
         else:
             entries = self._entries(views)
         await self._believe([entry.commit for entry in entries])
@@ -196,6 +205,9 @@ class Verifier:
         session = await self.connection.token() if commits else ""
         for commit in commits:
             stream = schema.stream_of(commit["stream_ref"])
+            if self.witness.extend(stream, commit):
+                self._confirmed[stream] = session
+                continue
             if (held := self.newest.get(stream)) is not None:
                 linked = continues(held, commit)
                 if linked is False or (not linked and self._confirmed.get(stream) != session):

@@ -36,9 +36,22 @@ class Witness:
             self.newest[stream] = commit
         elif newest["stream_position"] == position:
             self._compare(stream, newest, commit)
-        self._compare(stream, self._recent.setdefault((stream, position), commit), commit)
+        self._compare(stream, self._remember(stream, commit), commit)
+
+    def extend(self, stream: str, commit: Json) -> bool:
+        """Take a Commit if it directly follows the newest of its stream, as nearly all do."""
+        newest = self.newest.get(stream)
+        if self.forks or not newest or newest["commit_id"] != commit["previous_commit_ref"]:
+            return False
+        if newest["stream_position"] + 1 != commit["stream_position"]:
+            return False
+        self.newest[stream] = self._remember(stream, commit)
+        return True
+
+    def _remember(self, stream: str, commit: Json) -> Json:
         if len(self._recent) > _RECENT:
             self._recent.popitem(last=False)
+        return self._recent.setdefault((stream, commit["stream_position"]), commit)
 
     def _compare(self, stream: str, held: Json, offered: Json) -> None:
         if held["commit_id"] != offered["commit_id"]:

@@ -76,6 +76,18 @@ async def test_everything_moves_and_clients_follow(pair, notes, connect, open_at
     await new.verify()
 
 
+async def test_a_subscription_outlives_the_handoff(pair, notes, open_at):
+    old, new = pair
+    listening = await open_at(old.station, notes)
+    entries = listening.subscribe(after=await notes.head())
+    await notes.send("before")
+    assert (await anext(entries)).text == "before"
+    await old.hand(notes, new)
+    await notes.send("after")
+    assert [(await anext(entries)).text for _ in range(2)] == [None, "after"]
+    await entries.aclose()
+
+
 async def test_a_realm_moves_on_and_back(make_sites, connect, open_at):
     first, second, third = await make_sites(3)
     realm = await (await connect(first)).create_realm("Notes")
