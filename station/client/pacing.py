@@ -41,7 +41,8 @@ class Pacer:
             ceiling = min(options.backoff * 2**self._failures, options.max_backoff)
             pause = random.uniform(ceiling / 2, ceiling)
         if not rate_limited(failure):
-            self._failures += 1
+            # A handoff's freeze is no failure, so only the time that it takes counts.
+            self._failures += getattr(failure, "reason", None) != "realm_moving"
             self._waited += pause
             if self._failures > options.retries or self._waited > options.timeout:
                 raise failure
