@@ -10,23 +10,46 @@ The offsets are those of https://sqlite.org/fileformat2.html.
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import struct
 from collections.abc import Iterator
-from typing import Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 from station import files
 from station.store.folder import WAL, Folder
-from station.store.schema import PAGE_BYTES
 
-_HEADER, _HEADER_SALT = 32, 16
-_FRAME_HEADER, _FRAME_SALT = 24, 8
-_SALT_BYTES = 8
-_FRAME = _FRAME_HEADER + PAGE_BYTES
+_DATABASE_HEADER = struct.Struct(">16xH2xB")  # The size of a page, and of its reserved end.
+_HEADER = struct.Struct(">8xI4x8s8x")  # The WAL's: the size of a page, and the salt.
+_FRAME_HEADER = struct.Struct(">I4x8s8x")  # The page's number, and the salt.
 _FRAMES_READ = 16
 _TREE_HEADERS = {0x02: 12, 0x0A: 8, 0x0D: 8}  # By the type of page, for those that hold rows.
-_POINTER_MAP_EVERY = PAGE_BYTES // 5 + 1
-_ZEROS = memoryview(bytes(PAGE_BYTES))
+_LARGEST_PAGE = 1 << 16
+_LOCK_BYTE = 1 << 30
+_ZEROS = memoryview(bytes(_LARGEST_PAGE))
+
+
+class _Layout(NamedTuple):
+    """Read from the file, never assumed: macOS's SQLite, for one, reserves the end of each page."""
+
+    page_bytes: int
+    usable: int
+    pages: int
+
+    def stale_gap(self, data: bytes, start: int, number: int) -> range | None:
+        """The space between a page's pointers and its rows, unless that is all zeros."""
+        kind, _, rows, end = struct.unpack_from(">BHHH", data, start)
+        # Other pages begin with a page's number, whose first byte is too small to pass for a type.
+        if kind not in _TREE_HEADERS or self.pages >> 24 >= kind or self._is_pointer_map(number):
+            return None
+        gap = range(_TREE_HEADERS[kind] + 2 * rows, end or _LARGEST_PAGE)
+        clean = gap.stop > self.usable or data.startswith(_ZEROS[: len(gap)], start + gap.start)
+        return None if clean else gap
+
+    def _is_pointer_map(self, number: int) -> bool:
+        """One that would fall on the page of the lock bytes comes after it."""
+        due = number - (number - 2) % (self.usable // 5 + 1)
+        return number == due + (due == _LOCK_BYTE // self.page_bytes + 1)
 
 
 class Wal:
@@ -48,12 +71,12 @@ class Wal:
 
     def holds(self, size: int) -> bool:
         """Whether this much is in use. The file is longer once it has been started afresh."""
-        if self.size < size + _FRAME:
+        if self.size <= size + _HEADER.size:
             return False
         with self._path.open("rb", buffering=0) as wal:
-            salt = wal.read(_HEADER)[_HEADER_SALT:][:_SALT_BYTES]
-            wal.seek(_HEADER + size // _FRAME * _FRAME + _FRAME_SALT)
-            return wal.read(_SALT_BYTES) == salt
+            page_bytes, salt = _header(wal)
+            wal.seek(size - size % (_FRAME_HEADER.size + page_bytes), os.SEEK_CUR)
+            return salt in wal.read(_FRAME_HEADER.size)
 
     def checkpoint(self, mode: Literal["PASSIVE", "FULL"]) -> bool:
         """Returns whether all of the WAL is now in the database's file, and that is clean."""
@@ -62,15 +85,14 @@ class Wal:
         busy, frames, copied = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
         if busy or copied < frames:
             return False
-        (pages,) = db.execute("PRAGMA page_count").fetchone()
         if frames:
-            self._stale.update(self._find_stale(frames, pages))
+            self._stale.update(self._find_stale(frames))
         if self._stale:
             # With the lock, and no other program's write since the checkpoint, the file is still.
             db.execute("BEGIN IMMEDIATE")
             try:
                 if db.execute("PRAGMA data_version").fetchone() == version:
-                    self._wipe(pages)
+                    self._wipe()
             finally:
                 db.execute("ROLLBACK")
         return not self._stale
@@ -81,37 +103,40 @@ class Wal:
             return False
         return not self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
-    def _find_stale(self, frames: int, pages: int) -> Iterator[int]:
+    def _layout(self) -> _Layout:
+        self._file.seek(0)
+        size, reserved = _DATABASE_HEADER.unpack(self._file.read(_DATABASE_HEADER.size))
+        size = _LARGEST_PAGE if size == 1 else size
+        return _Layout(size, size - reserved, self._db.execute("PRAGMA page_count").fetchone()[0])
+
+    def _find_stale(self, frames: int) -> Iterator[int]:
+        layout = self._layout()
+        frame = _FRAME_HEADER.size + layout.page_bytes
         with self._path.open("rb", buffering=0) as wal:
-            salt = wal.read(_HEADER)[_HEADER_SALT:][:_SALT_BYTES]
+            _, salt = _header(wal)
             first = self._read[1] if salt == self._read[0] else 0
-            wal.seek(_HEADER + first * _FRAME)
+            wal.seek(_HEADER.size + first * frame)
             for low in range(first, frames, _FRAMES_READ):
-                data = wal.read(min(_FRAMES_READ, frames - low) * _FRAME)
-                for start in range(0, len(data) - _FRAME + 1, _FRAME):
-                    (number,) = struct.unpack_from(">I", data, start)
-                    if _stale_gap(data, start + _FRAME_HEADER, number, pages):
+                data = wal.read(min(_FRAMES_READ, frames - low) * frame)
+                for start in range(0, len(data) - frame + 1, frame):
+                    number, _ = _FRAME_HEADER.unpack_from(data, start)
+                    if layout.stale_gap(data, start + _FRAME_HEADER.size, number):
                         yield number
         self._read = (salt, frames)
 
-    def _wipe(self, pages: int) -> None:
-        file = self._file
+    def _wipe(self) -> None:
+        file, layout = self._file, self._layout()
         for number in sorted(self._stale):
-            file.seek(start := (number - 1) * PAGE_BYTES)
-            page = file.read(PAGE_BYTES)
-            if len(page) == PAGE_BYTES and (gap := _stale_gap(page, 0, number, pages)):
+            file.seek(start := (number - 1) * layout.page_bytes)
+            page = file.read(layout.page_bytes)
+            if len(page) == layout.page_bytes and (gap := layout.stale_gap(page, 0, number)):
                 file.seek(start + gap.start)
                 file.write(_ZEROS[: len(gap)])
         files.sync(file.fileno())
         self._stale.clear()
 
 
-def _stale_gap(data: bytes, start: int, number: int, pages: int) -> range | None:
-    """The space between a page's pointers and its rows, unless that is all zeros."""
-    kind, _, rows, end = struct.unpack_from(">BHHH", data, start)
-    # Other pages begin with a page's number, whose first byte is too small to pass for a type.
-    if kind not in _TREE_HEADERS or pages >> 24 >= kind or number % _POINTER_MAP_EVERY == 2:
-        return None
-    gap = range(_TREE_HEADERS[kind] + 2 * rows, end)
-    clean = end > PAGE_BYTES or data.startswith(_ZEROS[: len(gap)], start + gap.start)
-    return None if clean else gap
+def _header(wal: BinaryIO) -> tuple[int, bytes]:
+    """All zeros if another program has just emptied the WAL."""
+    page_bytes, salt = _HEADER.unpack(wal.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+    return page_bytes, salt
