@@ -1,14 +1,18 @@
 """multipart/form-data, read as it arrives, with every part but a file's held to a bound."""
 
+import re
 from collections.abc import AsyncIterator
-from email.message import Message
 from email.parser import HeaderParser
-from email.utils import collapse_rfc2231_value
+from email.utils import unquote
 from typing import NamedTuple
+from urllib import parse
 
 from aiohttp import web
 
 from station.wire.refusal import Code, Refusal, too_large
+
+# The email package's reading of these runs any codec that the sender names, and can raise.
+_PARAMETER = re.compile(r';\s*([\w*-]+)=("(?:[^"\\]|\\.)*"|[^;]*)')
 
 
 class Part(NamedTuple):
@@ -21,10 +25,9 @@ class Form:
     """Call `part`, then one of `text` and `pieces`, until there are no more parts."""
 
     def __init__(self, request: web.BaseRequest, most: int) -> None:
-        head = Message()
-        head["Content-Type"] = request.headers.get("Content-Type", "")
-        boundary = head.get_boundary()
-        if head.get_content_type() != "multipart/form-data" or not boundary:
+        content_type = request.headers.get("Content-Type", "")
+        boundary = _parameters(content_type).get("boundary")
+        if not (content_type.lower().startswith("multipart/form-data") and boundary):
             raise _malformed("send it as multipart/form-data, with a boundary")
         self._content = request.content
         self._delimiter = b"\r\n--" + boundary.encode(errors="replace")
@@ -42,8 +45,10 @@ class Form:
             return None
         head = (await self._small(b"\r\n\r\n")).decode(errors="replace")
         headers = HeaderParser().parsestr(head.partition("\r\n")[2])
-        name = collapse_rfc2231_value(headers.get_param("name", "", "Content-Disposition"))
-        return Part(name, headers.get_filename(""), str(headers.get("Content-Type", "")))
+        named = _parameters(headers.get("Content-Disposition", ""))
+        charset, _, encoded = named.get("filename*", "").partition("''")
+        filename = parse.unquote(encoded) if charset.lower() == "utf-8" else named.get("filename")
+        return Part(named.get("name", ""), filename or "", headers.get("Content-Type", ""))
 
     async def text(self) -> str:
         try:
@@ -77,6 +82,10 @@ class Form:
         if not (chunk := await self._content.readany()):
             raise _malformed("it ends before its last boundary")
         self._buffer += chunk
+
+
+def _parameters(header: str) -> dict[str, str]:
+    return {name.lower(): unquote(value.strip()) for name, value in _PARAMETER.findall(header)}
 
 
 def _malformed(detail: str) -> Refusal:

@@ -92,6 +92,8 @@ async def test_a_bad_form_is_refused_and_leaves_nothing(station, client, realm):
         assert (await post(client, *parts))[0] == status, parts
     assert (await post(client, content, end=b""))[0] == 400
     assert (await fetch(UPLOAD, client, "POST", json={})).status == 400
+    odd = {"Content-Type": "multipart/form-data; boundary*=idna''B"}
+    assert (await fetch(UPLOAD, client, "POST", odd, data=content)).status == 400
     assert not blob_files(station)
 
 
@@ -384,3 +386,21 @@ async def test_blobs_through_the_blocking_client(client, realm):
             return files.read(blob), b"".join(files.stream(blob)), files.list() == [blob]
 
     assert await asyncio.to_thread(work) == (b"plain", b"plain", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ('filename="a; \\"b\\".txt"', 'a; "b".txt'),
+        ("FILENAME=plain.txt", "plain.txt"),
+        ("filename=fallback; filename*=UTF-8''caf%C3%A9", "café"),
+        ('filename="\ufeffcafe\u0301"', "café"),
+        ("filename*=idna''x", None),
+        ("filename*=unicode_escape''%5Cud800", None),
+        ("filename*0=a; filename*=b", None),
+    ],
+)
+async def test_a_parts_filename_however_it_is_spelt(client, realm, given, kept):
+    status, _ = await post(client, field("realm_id", realm.id), field("content", "", f"; {given}"))
+    assert status == 200
+    assert [blob.filename for blob in await realm.blobs.list()] == [kept]

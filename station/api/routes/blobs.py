@@ -1,5 +1,6 @@
 """Blobs: upload, download, presign, list and delete."""
 
+import unicodedata
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -129,7 +130,8 @@ def _described(form: Json, uploader: str) -> Upload:
         uploader,
         int(fields.size_bytes or 0),
         fields.media_type or "",
-        fields.filename or "",
+        # macOS decomposes names, and a listing must be canonical JSON.
+        unicodedata.normalize("NFC", (fields.filename or "").replace("\ufeff", "")),
     )
 
 
