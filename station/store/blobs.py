@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from station.wire.canonical import dumps
 from station.wire.event import Event
 
 if TYPE_CHECKING:
@@ -80,6 +81,10 @@ END;
 _COLUMNS = "blob, realm, stream, uploader, size, media_type, filename, position"
 _UPLOAD = "blob = ? AND stream = ? AND uploader = ?"
 _USE = "realm = ? AND stream = ? AND blob = ? AND author = ?"
+_UNNAMED = (
+    "NOT EXISTS (SELECT 1 FROM blob_uses AS uses WHERE (uses.realm, uses.stream, uses.blob,"
+    " author) = (blob_uploads.realm, blob_uploads.stream, blob_uploads.blob, uploader))"
+)
 
 Place = tuple[str, str, str]  # An upload's stream, Blob and uploader, which order a listing.
 
@@ -180,33 +185,30 @@ def forget(txn: Transaction, blob_refs: list[str]) -> None:
 def note_uses(txn: Transaction, event: Event, position: int) -> None:
     """Record the Blobs that a committed Event names, wherever in it that is."""
     if named := _named(event):
-        message = event.kind.startswith("ak.message.")
-        txn.insert("blob_uses", [(*use, position, message) for use in named])
+        sql = "INSERT INTO blob_uses SELECT ?1, ?2, value, ?3, ?5, ?6 FROM json_each(?4)"
+        txn.execute(sql, (*_uses(event, named), position, event.kind.startswith("ak.message.")))
 
 
 def end_uses(txn: Transaction, event: Event, position: int, *, pruning: bool) -> int:
     """An Event is being erased. Returns how many Blobs it named."""
-    named = _named(event)
-    for use in named:
-        txn.execute(f"DELETE FROM blob_uses WHERE {_USE} AND position = ?", (*use, position))
-        key = (use[2], event.stream, event.principal)
-        sql = f"UPDATE blob_uploads SET position = 0 WHERE {_UPLOAD} AND position <= ?"
-        txn.execute(sql, (*key, position))
-        if txn.query(f"SELECT 1 FROM blob_uses WHERE {_USE} LIMIT 1", use).fetchone() is None:
-            if pruning:
-                txn.execute(f"UPDATE blob_uploads SET pruned = 1 WHERE {_UPLOAD}", key)
-            else:
-                _drop(txn, _UPLOAD, *key)
+    if named := _named(event):
+        uses = _uses(event, named)
+        where = "stream = ?2 AND blob IN (SELECT value FROM json_each(?4))"
+        sql = f"DELETE FROM blob_uses WHERE realm = ?1 AND {where} AND author = ?3"
+        txn.execute(f"{sql} AND position = ?5", (*uses, position))
+        own = f"{where} AND uploader = ?3"
+        sql = f"UPDATE blob_uploads SET position = 0 WHERE {own} AND position <= ?5"
+        txn.execute(sql, (*uses, position))
+        if pruning:
+            txn.execute(f"UPDATE blob_uploads SET pruned = 1 WHERE {own} AND {_UNNAMED}", uses)
+        else:
+            _drop(txn, f"{own} AND {_UNNAMED}", *uses)
     return len(named)
 
 
 def drop_pruned(txn: Transaction, stream_id: str, floor: int) -> None:
     """One that was uploaded again above the floor stays: its new message may be on its way."""
-    unnamed = (
-        "NOT EXISTS (SELECT 1 FROM blob_uses AS uses WHERE (uses.realm, uses.stream, uses.blob,"
-        " author) = (blob_uploads.realm, blob_uploads.stream, blob_uploads.blob, uploader))"
-    )
-    _drop(txn, f"pruned AND stream = ? AND position < ? AND {unnamed}", stream_id, floor)
+    _drop(txn, f"pruned AND stream = ? AND position < ? AND {_UNNAMED}", stream_id, floor)
 
 
 def _drop(txn: Transaction, condition: str, *parameters: str | int) -> None:
@@ -214,6 +216,10 @@ def _drop(txn: Transaction, condition: str, *parameters: str | int) -> None:
         txn.erased = True  # Which also has the garbage collected.
 
 
-def _named(event: Event) -> list[tuple[str, str, str, str]]:
-    refs = set(_NAMED.findall(event.raw))
-    return [(event.realm_id, event.stream, ref.decode(), event.principal) for ref in refs]
+def _named(event: Event) -> list[str]:
+    """In order, which makes thousands of them quick to insert."""
+    return sorted({ref.decode() for ref in _NAMED.findall(event.raw)})
+
+
+def _uses(event: Event, named: list[str]) -> tuple[str, str, str, str]:
+    return event.realm_id, event.stream, event.principal, dumps(named).decode()
