@@ -1,4 +1,4 @@
-"""What messages, Strands and records carry: content blocks, and the Blobs that they name."""
+"""What messages, Strands and records carry: content blocks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from station.registry import Limits
-from station.wire.canonical import Json
 from station.wire.refusal import too_large, violation
 from station.wire.schema import BlobRef, Counter
 
@@ -44,13 +43,6 @@ def check_block(block: Block, limits: Limits) -> None:
         raise too_large("the preview in content.body", "long_text_preview_bytes", limit)
     if block.blob_ref is UNSET and block.kind in (LONG_TEXT, FILE):
         raise violation(f"content: {block.kind} needs a blob_ref")
-
-
-def blob_refs(carrier: Json) -> list[str]:
-    """The Blobs that a message's payload, a Strand or a record names."""
-    refs: list[str] = carrier.get("blob_refs", [])
-    own = carrier.get("content", {}).get("blob_ref")
-    return [*refs, own] if own else refs
 
 
 def _over(text: str, size: int) -> bool:
