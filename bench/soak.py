@@ -73,10 +73,10 @@ class Team:
 
 # Times a second, in each Realm.
 RATES = {
-    Team.write: 10,
-    Team.update: 2,
-    Team.mail: 1,
-    Team.query: 0.5,
+    Team.write: 5,
+    Team.update: 1,
+    Team.mail: 0.5,
+    Team.query: 0.2,
     Team.redact: 0.2,
     Team.attach: 0.2,
     Team.visit: 0.2,
