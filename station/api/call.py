@@ -104,4 +104,6 @@ class Call:
                 raise
         finally:
             self.door.parked.discard(scope)
+            if asyncio.iscoroutine(event):
+                event.close()  # It was never started if the client had already left.
         return not scope.expired()
