@@ -22,7 +22,7 @@ from station.client.results import Entry
 from station.registry import defaults
 from station.wire.canonical import Json, loads
 from station.wire.commit import check_follows
-from station.wire.refusal import Refusal, not_found, violation
+from station.wire.refusal import Refusal, violation
 
 if TYPE_CHECKING:
     from station.client.scope import Scope
@@ -63,6 +63,7 @@ class Follower:
             await self._wait(failure)
 
     async def _session(self) -> AsyncGenerator[Entry, None]:
+        """If it ends as `unauthorized`, the next scan says so, unless the Realm has only moved."""
         scope = self._scope
         # Before subscribing too, so that no frames pile up behind a long history.
         async with aclosing(self._scan()) as entries:
@@ -88,8 +89,6 @@ class Follower:
                         return
                     if entry.position == self._next:
                         yield entry
-                if "unauthorized" in kinds:
-                    raise not_found("stream")
 
     @property
     def _next(self) -> int:
