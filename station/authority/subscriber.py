@@ -11,6 +11,7 @@ import asyncio
 import heapq
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -72,6 +73,7 @@ class Subscriber:
         self._loop = asyncio.get_running_loop()
         self._seq = seq  # Everything up to here has been sent, or was not to be.
         self._behind = True  # The queue can't be trusted, and stays empty.
+        self._has_read_all = False  # Of the log, as it was at the last read.
         self._queue: deque[Item] = deque()
         self._queued_bytes = 0
         self._answers: dict[Scope, Answer] = {}
@@ -108,27 +110,19 @@ class Subscriber:
             if not catching_up:
                 yield self._framer.mark("checkpoint", self._seq)
             while not self._dropped:
-                if self._beat_due:
+                if catching_up and self._has_read_all:
+                    catching_up = False
+                    yield self._framer.mark("catchup_complete", self._seq)
+                elif self._beat_due:
                     self._beat_due = False
                     yield HEARTBEAT
-                elif self._behind:
-                    page = await self._read_log()
-                    if page.frames:
-                        yield page.frames
-                    if catching_up and page.complete:
-                        catching_up = False
-                        yield self._framer.mark("catchup_complete", self._seq)
-                elif not self._queue:
+                elif self._behind or self._queue:
+                    async with aclosing(self._advance()) as pieces:
+                        async for piece in pieces:
+                            yield piece
+                else:
                     self._wake = self._loop.create_future()
                     await self._wake
-                elif chunk := self._take():
-                    self._sending = True
-                    yield chunk
-                    self._sending = False
-                    if self._queue:
-                        await asyncio.sleep(0)
-                elif self._queue:
-                    await self._ask(self._queue[0].scope)
             yield self._drop()
         except Lost as lost:
             yield control("unauthorized", realm_id=lost.realm_id)
@@ -137,6 +131,25 @@ class Subscriber:
         finally:
             self._timer.cancel()
             self._hub.leave(self)
+
+    async def _advance(self) -> AsyncGenerator[bytes, None]:
+        """The next frames, in pieces, so that nothing large is kept once they have gone."""
+        peer, sent, live = self.selector.peer, self._seq, not self._behind
+        frames = self._take() if live else await self._read_log()
+        if not frames:
+            if live and self._queue:
+                await self._ask(self._queue[0].scope)
+        elif self._hub.is_congested(peer):
+            self._seq, self._dropped = sent, True
+        else:
+            with self._hub.sending(peer, len(frames)):
+                self._sending = live
+                for start in range(0, len(frames), _CHUNK_BYTES):
+                    yield frames[start : start + _CHUNK_BYTES]
+                self._sending = False
+            del frames
+            if self._queue:
+                await asyncio.sleep(0)
 
     def _drop(self) -> bytes:
         self._hub.dropped += 1
@@ -165,14 +178,14 @@ class Subscriber:
             self._answers.clear()
         self._answers[scope] = found
 
-    async def _read_log(self) -> _Page:
+    async def _read_log(self) -> bytes:
         async with self._hub.reading:
             self._behind = False  # From here on the queue gets whatever the read may miss.
             page = await self._hub.core.read(self._page)
-        self._seq, self._answers = page.seq, page.answers
+        self._seq, self._answers, self._has_read_all = page.seq, page.answers, page.complete
         if not page.complete:
             self.fall_behind()
-        return page
+        return page.frames
 
     def _page(self, tables: Tables) -> _Page:
         opened = admit(tables, self.selector)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -14,6 +15,7 @@ from station.authority.subscriber import Answer, Lost, Scope, Subscriber, admit,
 from station.realm import standing
 from station.realm.kinds import KINDS
 from station.realm.visibility import Viewer
+from station.registry import MIB
 from station.store.realms import Tables
 from station.store.transaction import Landed
 from station.store.writer import Durable
@@ -39,6 +41,7 @@ class Subscriptions:
         self.reading = asyncio.Semaphore(_READING_AT_ONCE)
         self.count = self.dropped = 0
         self._by_realm: dict[str, set[Subscriber]] = {}
+        self._unsent: Counter[str] = Counter()  # Bytes of frames, by key.
         self._asking: tuple[set[_Question], asyncio.Task[dict[_Question, Answer]]] | None = None
         core.sequencer.listeners.append(self._hear)
         core.gauges.append(
@@ -79,6 +82,20 @@ class Subscriptions:
             self._by_realm[realm_id].remove(subscriber)
             if not self._by_realm[realm_id]:
                 del self._by_realm[realm_id]
+
+    def is_congested(self, peer: str) -> bool:
+        """Whether a key's sockets have left too much untaken for it to be framed any more."""
+        return self._unsent[peer] > self.core.settings.subscriptions.peer_buffer_mb * MIB
+
+    @contextmanager
+    def sending(self, peer: str, size: int) -> Iterator[None]:
+        self._unsent[peer] += size
+        try:
+            yield
+        finally:
+            self._unsent[peer] -= size
+            if not self._unsent[peer]:
+                del self._unsent[peer]
 
     async def ask(self, peer: str, scope: Scope) -> Answer:
         """A new stream makes all of a Realm's subscribers ask at once, so one read serves them."""

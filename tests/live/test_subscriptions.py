@@ -7,12 +7,13 @@ import re
 import signal
 import socket
 import sys
+import tracemalloc
 from types import SimpleNamespace
 
 import pytest
 
 from station.authority import Clock
-from station.authority.frames import Places
+from station.authority.frames import Places, Selector
 from station.wire.canonical import dumps
 from station.wire.schema import stream_of
 from tests.live.helpers import open_narrow, position_of, text_of, until
@@ -20,6 +21,10 @@ from tests.support import collect
 from tests.vault.helpers import append, records_of
 
 FLOOD = 10_000 if os.environ.get("STATION_LONG_TESTS") else 600
+
+
+def selector_of(realm):
+    return Selector(realm.client.key.id, frozenset([realm.id]), frozenset(), frozenset())
 
 
 def by_stream(frames):
@@ -292,3 +297,41 @@ async def test_a_mirror_serves_it_under_the_same_rules(
     await realm.members.remove(member.client.key)
     await copy()
     assert await feed.through("unauthorized") == []
+
+
+async def test_one_keys_unread_subscriptions_hold_only_so_much(make_station, connect, subscribe):
+    station = await make_station({"subscriptions": {"peer_buffer_mb": 1}})
+    realm = await (await connect(station)).create_realm("Busy")
+    hub, selector = station.authority.subscriptions, selector_of(realm)
+    unread = [await hub.open(selector, None, catchup=False) for _ in range(4)]
+    checkpoints = [json.loads(await anext(frames)) for frames in unread]
+    await realm.send("large", fields={"pad": "x" * 600_000})
+    *started, third, fourth = [await anext(frames) for frames in unread]
+    assert all(b'"committed_event"' in piece for piece in started)
+    assert json.loads(third)["kind"] == json.loads(fourth)["kind"] == "dropped"
+    for frames in unread:
+        await frames.aclose()
+    for cursor in (checkpoints[0]["cursor"], json.loads(third)["cursor"]):
+        assert (
+            text_of((await (await subscribe(realm, after=cursor)).through("large"))[-1]) == "large"
+        )
+
+
+async def test_an_idle_subscriber_keeps_nothing_that_it_has_sent(make_station, connect, stack):
+    station = await make_station({"subscriptions": {"heartbeat": 0.01}})
+    realm = await (await connect(station)).create_realm("Busy")
+    await realm.default_strand()
+    hub = station.authority.subscriptions
+    idle = [await hub.open(selector_of(realm), None, catchup=False) for _ in range(10)]
+    for frames in idle:
+        stack.push_async_callback(frames.aclose)
+        for _ in ("checkpoint", "heartbeat", "heartbeat"):
+            await anext(frames)
+    await realm.send("large", fields={"pad": "x" * 600_000})
+    tracemalloc.start()
+    stack.callback(tracemalloc.stop)
+    for frames in idle:
+        for wanted in (b"committed_event", b"heartbeat"):
+            while wanted not in await anext(frames):
+                pass
+    assert tracemalloc.get_traced_memory()[0] < 3_000_000
