@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from station.authority.core import Core
 from station.mls.credential import Endpoint
@@ -37,6 +38,32 @@ _DEPTHS = {"0": 0, "1-9": 9, "10-99": 99, "100-999": 999, "1000+": NEVER}
 _NEAR_CAPACITY = 0.9
 
 Verdict = str | Refusal  # "accepted", "duplicate", or why not.
+
+
+class _Room:
+    """What the quotas leave for some mailboxes, and for their owners."""
+
+    def __init__(self, txn: Transaction, boxes: Collection[Mailbox]) -> None:
+        storage, used = txn.settings.storage, mail.bytes_of(txn, (box.principal for box in boxes))
+        self._txn = txn
+        self._messages = {box.num: storage.max_messages_per_mailbox - box.waiting for box in boxes}
+        self._bytes = {owner: storage.mail_quota_mb * MIB - size for owner, size in used.items()}
+
+    def holds_any(self, letters: Sequence[Letter]) -> bool:
+        """Whether the letters would fit whichever of the mailboxes they were for."""
+        size = sum(len(letter.data) for letter in letters)
+        return all(left >= len(letters) for left in self._messages.values()) and all(
+            left >= size for left in self._bytes.values()
+        )
+
+    def take(self, box: Mailbox, letter: Letter) -> None:
+        detail = "the mailbox is full until its owner acknowledges some mail"
+        if self._messages[box.num] <= 0:
+            raise mail.full(self._txn, detail, "max_messages_per_mailbox")
+        if self._bytes[box.principal] < len(letter.data):
+            raise mail.full(self._txn, detail, "mail_quota_mb")
+        self._messages[box.num] -= 1
+        self._bytes[box.principal] -= len(letter.data)
 
 
 class Mail:
@@ -84,7 +111,10 @@ class Mail:
             letters = await core.offload(self._examine, items, sender)
         else:
             letters = self._examine(items, sender)
-        return await core.write(lambda txn: self._deliver(txn, letters, sender))
+        deliver = partial(self._deliver, letters=letters, sender=sender)
+        while (verdicts := await core.write(deliver)) is None:
+            pass
+        return verdicts
 
     def _examine(self, items: Sequence[Json], sender: str) -> list[Letter | Refusal]:
         letters: list[Letter | Refusal] = []
@@ -113,14 +143,13 @@ class Mail:
 
     def _deliver(
         self, txn: Transaction, letters: Sequence[Letter | Refusal], sender: str
-    ) -> list[Verdict]:
+    ) -> list[Verdict] | None:
+        """None if this turn went on removing expired mail that may have been in the way."""
         sound = [letter for letter in letters if isinstance(letter, Letter)]
         boxes = mail.reachable(txn, sender, (letter.address for letter in sound))
-        most = self._storage.max_messages_per_mailbox
-        room = {box.num: most - box.waiting for box in boxes.values()}
-        for box in boxes.values():
-            if room[box.num] < len(sound):
-                room[box.num] += mail.expire(txn, box).rows
+        room = _Room(txn, boxes.values())
+        if not room.holds_any(sound) and (expired := mail.expire(txn)).rows:
+            return None if expired.more else self._deliver(txn, letters, sender)
         held = mail.held(txn, ((boxes[one.address], one) for one in sound if one.address in boxes))
         accepted: list[tuple[Mailbox, Letter]] = []
 
@@ -137,10 +166,7 @@ class Mail:
                 detail = f"expires_at has passed: the Station's time is {timestamp(txn.now)}"
                 raise precondition("message_expired", detail)
             txn.require_room()
-            if room[box.num] <= 0:
-                detail = "the mailbox is full until its owner acknowledges some mail"
-                raise mail.full(txn, detail, "max_messages_per_mailbox")
-            room[box.num] -= 1
+            room.take(box, letter)
             held[box.num, letter.tag] = letter.data
             accepted.append((box, letter))
             return "accepted"

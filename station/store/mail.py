@@ -139,6 +139,14 @@ def reachable(tables: Log, sender: str, addresses: Iterable[Address]) -> dict[Ad
     return _by_address(tables.query(_REACHABLE, (_json(set(addresses)), sender)))
 
 
+def bytes_of(tables: Log, principals: Iterable[str]) -> dict[str, int]:
+    """What waits in all the mailboxes of each of these keys."""
+    sql = (
+        "SELECT value, (SELECT sum(bytes) FROM mailboxes WHERE principal = value) FROM json_each(?)"
+    )
+    return dict(tables.query(sql, (_json(set(principals)),)).fetchall())
+
+
 def open_mailbox(txn: Transaction, principal: str, device_id: str) -> Mailbox:
     """A device's mailbox, made if the quotas allow."""
     if found := mailbox(txn, principal, device_id):
@@ -212,9 +220,7 @@ def remove_through(txn: Transaction, box: Mailbox, seq: int) -> Chunk:
     return _remove(txn, "mailbox = ? AND seq <= ? ORDER BY seq", box.num, seq)
 
 
-def expire(txn: Transaction, box: Mailbox | None = None) -> Chunk:
-    if box:
-        return _remove(txn, "expires_at <= ? AND +mailbox = ?", txn.now, box.num)
+def expire(txn: Transaction) -> Chunk:
     return _remove(txn, "expires_at <= ?", txn.now)
 
 

@@ -9,6 +9,7 @@ from station.authority.clock import Clock
 from station.client import Letter
 from station.client.mail import SEND
 from station.registry import defaults
+from station.store import mail
 from station.wire.times import timestamp
 from tests.mail.helpers import DAY, drain, item, new_device, queue, waiting, welcome
 from tests.support import refused
@@ -142,6 +143,33 @@ async def test_mail_expires_and_a_welcome_never_does(opened):
     await station.authority.core.sweep()
     assert (await station.authority.gauges())["ricochet_messages_stored"] == 1
     assert await waiting(box) == ["welcome"]
+
+
+async def test_a_keys_mailboxes_share_a_quota_of_bytes(opened):
+    station, client, box = await opened({"storage": {"mail_quota_mb": 1}})
+    other, third = await client.mail.open(), bytes(250_000)
+    batch = [*letters(client, box, 2, third), *letters(client, other, 2, third)]
+    *taken, last = await client.mail.send_batch(batch)
+    assert {each.refusal for each in taken} == {None}
+    assert last.refusal.limit == "mail_quota_mb"
+    with refused(FULL, limit="mail_quota_mb"):
+        await client.mail.send(client.key.id, other.device_id, third)
+    realm = await client.create_realm("Notes")
+    await queue(station, welcome(realm, client, box.device_id, bytes(100_000)))
+    await box.acknowledge(await box.read())
+    await client.mail.send(client.key.id, other.device_id, third)
+
+
+async def test_making_room_in_many_mailboxes_takes_turns_with_other_writes(opened, monkeypatch):
+    monkeypatch.setattr(mail, "_CHUNK_ROWS", 4)
+    clock = Clock(today())
+    station, client, _ = await opened({"storage": {"max_messages_per_mailbox": 4}}, clock=clock)
+    batch = [Letter(client.key.id, (await client.mail.open()).device_id, "x") for _ in range(5)]
+    await client.mail.send_batch(batch * 4)
+    clock.set(clock.now() + 30 * DAY)
+    before = station.authority.core.sequencer.transactions
+    assert {each.refusal for each in await client.mail.send_batch(batch)} == {None}
+    assert station.authority.core.sequencer.transactions - before >= 5
 
 
 async def test_a_sweep_takes_turns_with_other_writes(opened):
