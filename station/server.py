@@ -18,12 +18,7 @@ from station.api.routes import OPERATIONS
 from station.authority import Authority, Clock
 from station.registry import Settings
 from station.store import address
-
-
-def default_data_dir() -> Path:
-    from platformdirs import user_data_path
-
-    return user_data_path("station", appauthor=False)
+from station.store.address import default_data_dir
 
 
 class Station:

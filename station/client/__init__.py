@@ -1,7 +1,8 @@
 """The Python client. Whatever it returns as committed, it has verified."""
 
+from station.client import keyfile
 from station.client.blobs import Blob
-from station.client.blocking import BlockingClient
+from station.client.blocking import BlockingClient, Closed
 from station.client.circles import Circle
 from station.client.client import Client
 from station.client.errors import (
@@ -16,6 +17,7 @@ from station.client.grants import constraint
 from station.client.links import Link
 from station.client.mail import Delivery, Letter, Mailbox
 from station.client.objects import Item, Page
+from station.client.outbox import Outbox
 from station.client.realm import Realm
 from station.client.results import Entry, Receipt, Row, Snapshot
 from station.client.scope import Scope
@@ -25,6 +27,7 @@ __all__ = [
     "BlockingClient",
     "Circle",
     "Client",
+    "Closed",
     "Delivery",
     "Entry",
     "Forked",
@@ -33,6 +36,7 @@ __all__ = [
     "Letter",
     "Link",
     "Mailbox",
+    "Outbox",
     "Page",
     "Realm",
     "Receipt",
@@ -44,4 +48,5 @@ __all__ = [
     "Unverified",
     "WrongStation",
     "constraint",
+    "keyfile",
 ]

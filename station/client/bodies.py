@@ -28,6 +28,8 @@ async def body_of(
         raise ValueError('the field name "salt" is taken: the client puts a random one there')
     if isinstance(content, str):
         content = {"kind": TEXT, "body": content}
+    elif not isinstance(content, Mapping):
+        raise TypeError(f"a message is text, not {type(content).__name__}: put data in `fields`")
     body: Json = {
         "content": content,
         "metadata": {"fields": {**(fields or {}), "salt": salt()}},

@@ -64,6 +64,8 @@ class Client:
         clock: Callable[[], int] = wall_clock,
         offline: bool = False,
     ) -> None:
+        if not isinstance(key, Key):
+            raise TypeError("key must be a Key: use Key.generate(), or keyfile.load(path)")
         chosen = given(retries=retries, timeout=timeout)
         options = msgspec.structs.replace(_DEFAULTS.client, **chosen)
         self.connection = Connection(url, key, station_id, options, tls)
@@ -180,20 +182,27 @@ class Client:
         """The Realms here that this key is in, is invited to, or has knocked at."""
         return await listing.realms(self)
 
-    async def join(self, realm_id: str) -> Realm:
-        """Accept an invite to a Realm, or join one that is open."""
-        realm = await self.realm(realm_id)
+    async def join(self, where: str | Link) -> Realm:
+        """Accept an invite to a Realm, or join one that is open, by its ID or by a link."""
+        if isinstance(where, Link) or "://" in where:
+            where = (await self._link(where)).realm_id
+        realm = await self.realm(where)
         await realm.members.join()
         return realm
 
     async def knock(self, link: str | Link) -> Realm:
         """Ask to be let in to the Realm of an invitation link."""
-        link = Link.parse(link) if isinstance(link, str) else link
-        if link.station_id != self.station_id:
-            raise ValueError(f"this link is for the Station at {link.url}, not {self.url}")
+        link = await self._link(link)
         realm = await self.realm(link.realm_id)
         await realm.members.knock(link)
         return realm
+
+    async def _link(self, link: str | Link) -> Link:
+        link = Link.parse(link) if isinstance(link, str) else link
+        await self.connection.meet()
+        if link.station_id != self.station_id:
+            raise ValueError(f"this link is for the Station at {link.url}, not {self.url}")
+        return link
 
     async def create_realm(
         self,

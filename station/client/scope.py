@@ -139,6 +139,8 @@ class Scope:
         self, contents: Iterable[Content] | AsyncIterable[Content], **options: Any
     ) -> AsyncGenerator[Receipt, None]:
         """Commit messages in order, yielding their receipts. It stops at the first refusal."""
+        if isinstance(contents, str):
+            raise TypeError("send_many takes a list of messages: for one, use send")
 
         async def events() -> AsyncIterator[Event]:
             async for content in bulk.each(contents):

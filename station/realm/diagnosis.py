@@ -59,7 +59,9 @@ def _events_in(value: Any, where: str) -> Iterator[tuple[str, Any]]:
             yield from _events_in(item, f"{where}[{number}]")
     elif isinstance(value, dict):
         names = {"event", "commit_event", "events", "committed_events"} & value.keys()
-        if "kind" in value or not (names or "event_disclosure" in value):
+        # An entry as `station log --json` prints it has a kind too, beside its Commit.
+        is_event = "kind" in value and "commit" not in value
+        if is_event or not (names or "event_disclosure" in value):
             yield where, value
         else:
             for name in sorted(names):

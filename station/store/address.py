@@ -22,6 +22,12 @@ class Address(msgspec.Struct, frozen=True):
     certificate: str = ""  # The path of the one that it presents, if it speaks HTTPS.
 
 
+def default_data_dir() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("station", appauthor=False)
+
+
 @contextmanager
 def published(folder: Path, address: Address) -> Iterator[None]:
     """For the holder of the folder's lock. A full disk must not keep it from serving reads."""
