@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from station.authority.core import Core
+from station.authority.standing import read_only
 from station.mls import ledger
 from station.mls.credential import Endpoint
 from station.mls.ledger import ClaimRequest, Package, Upload
 from station.realm import standing
 from station.store import keypackages, mail
-from station.store.keypackages import Claim
-from station.store.realms import Standing
+from station.store.keypackages import Claim, Suitable
+from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction, out_of_room
 from station.wire.canonical import Json, dumps
 from station.wire.ids import b64, digest, uuid7
@@ -23,6 +24,14 @@ _Claimed = list[tuple[Claim, Package]]
 
 def _failed(detail: str) -> Refusal:
     return Refusal(Code.CLAIM_FAILED, detail)
+
+
+def _shared_realm(tables: Tables, request: ClaimRequest, peer: str) -> StoredRealm | None:
+    """The Realm, if the requester and the target have both joined the scope."""
+    realm = tables.realm(request.intended_realm_id)
+    both = peer, request.target_account_id.principal_id
+    joined = realm and all(standing.is_in(realm, each, request.mls_group_id) for each in both)
+    return realm if joined else None
 
 
 class KeyPackages:
@@ -90,10 +99,21 @@ class KeyPackages:
             raise denied("a session may claim KeyPackages only for its own key")
         ledger.check_signed(json, "requester_authorization", peer)
         whole = digest(dumps(json))
-        claimed = await self._core.write(lambda txn: self._claim(txn, request, peer, whole))
+        among = None
+        if request.required_capabilities:
+            among = await self._core.read(lambda tables: self._suitable(tables, request, peer))
+        claimed = await self._core.write(lambda txn: self._claim(txn, request, peer, whole, among))
         return self._answer(claimed, json)
 
-    def _claim(self, txn: Transaction, request: ClaimRequest, peer: str, whole: str) -> _Claimed:
+    def _suitable(self, tables: Tables, request: ClaimRequest, peer: str) -> Suitable:
+        if not _shared_realm(tables, request, peer):
+            return {}
+        target, now = request.target_account_id.principal_id, self._core.clock.now()
+        return keypackages.suitable(tables, target, request.required_capabilities, now)
+
+    def _claim(
+        self, txn: Transaction, request: ClaimRequest, peer: str, whole: str, among: Suitable | None
+    ) -> _Claimed:
         if earlier := keypackages.requested(txn, peer, request.claim_request_id, txn.now):
             if earlier[0].request_digest != whole:
                 raise Refusal(
@@ -103,11 +123,11 @@ class KeyPackages:
             if again := [(claim, package) for claim, package in kept if package]:
                 return again
         target, stream = request.target_account_id.principal_id, request.mls_group_id
-        realm = txn.realm(request.intended_realm_id)
-        if not (realm and all(standing.is_in(realm, each, stream) for each in (peer, target))):
+        if not (realm := _shared_realm(txn, request, peer)):
             raise _failed("the requester and the target must both have joined the scope")
-        governs = realm.header.standing is Standing.GOVERNING
-        if not governs or request.service_binding.destination_id != self._core.key.id:
+        if realm.header.standing is not Standing.GOVERNING:
+            raise read_only(realm, peer, self._settings)
+        if request.service_binding.destination_id != self._core.key.id:
             raise _failed("a claim goes to the Realm's governor, and names it as destination_id")
         longest = txn.now + int(self._settings.storage.claim_lifetime * 1000)
         until = min(millis(request.expires_at), longest)
@@ -116,19 +136,21 @@ class KeyPackages:
         txn.require_room()
         terms = realm.realm_id, stream, peer, request.claim_request_id, whole, target
         claimed = []
-        for device, package in self._choose(txn, request):
+        for device, package in self._choose(txn, request, among):
             times = txn.now, min(until, package.expires_at)
             claim_id = f"ak:keypackage_claim:{uuid7(txn.now)}"
             claimed.append((Claim(claim_id, *terms, device, package.ref, *times), package))
         keypackages.reserve(txn, [claim for claim, _ in claimed])
         return claimed
 
-    def _choose(self, txn: Transaction, request: ClaimRequest) -> list[tuple[str, Package]]:
+    def _choose(
+        self, txn: Transaction, request: ClaimRequest, among: Suitable | None
+    ) -> list[tuple[str, Package]]:
         target, named = request.target_account_id.principal_id, request.target_device_ids
         chosen = []
         for device in named or [row[0] for row in keypackages.stock(txn, target, txn.now)]:
             endpoint = Endpoint(target, device)
-            if package := keypackages.best(txn, endpoint, request.required_capabilities, txn.now):
+            if package := keypackages.best(txn, endpoint, among, txn.now):
                 chosen.append((device, package))
             elif named:
                 raise _failed(f"{device} has no suitable KeyPackage on offer")

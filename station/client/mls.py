@@ -29,6 +29,7 @@ from station.wire.refusal import Code, Refusal, violation
 from station.wire.times import timestamp
 
 if TYPE_CHECKING:
+    from station.client.client import Client
     from station.client.mail import Delivery
     from station.client.scope import Scope
 
@@ -91,10 +92,13 @@ def message_of(entry: Entry) -> bytes | None:
 class Mls:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._client = scope.client
         self._group: Json | None = None  # The row as last read.
         self.group_id = scope.id.encode()
         self.genesis_binding = Binding(groups.binding_after(scope.ref, None))
+
+    @property
+    def _client(self) -> Client:
+        return self._scope.client
 
     async def status(self) -> Json | None:
         """The scope's `mls_group` row, or None while it is plaintext."""
@@ -138,7 +142,12 @@ class Mls:
             "service_binding": {"source_id": station, "destination_id": station},
         }
         signed = ledger.signed(client.key, "requester_authorization", request)
-        answer = await client.call("POST", CLAIM, signed)
+        try:
+            answer = await client.call("POST", CLAIM, signed, follow=False)
+        except Refusal as refusal:
+            # The request names its Station, so a Realm that has moved needs another.
+            await client.connection.successor(refusal)
+            return await self.claim(principal, devices, capabilities=capabilities)
         claims = []
         with verifying("a claimed KeyPackage"):
             for claim in answer["claims"]:

@@ -6,6 +6,7 @@ it back on offer. A claim's row lasts until an MLS Commit spends it.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -51,8 +52,12 @@ CREATE INDEX claims_expiry ON claims (expires_at);
 """
 
 _PACKAGE = "ref, message, capabilities, expires_at, last_resort"
+_ON_OFFER = "offered = 1 AND expires_at > ?"
+_PREFERENCE = "last_resort, expires_at"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _SWEEP_ROWS = 1000
+
+Suitable = dict[str, list[str]]  # Each device's references, the best first.
 
 
 class Claim(NamedTuple):
@@ -96,17 +101,30 @@ def stock(tables: Log, principal: str, now: int) -> list[tuple[str, int, int]]:
     ).fetchall()
 
 
-def best(tables: Log, endpoint: Endpoint, required: Sequence[str], now: int) -> Package | None:
-    """The package to hand out next: the first to expire, and a last resort only when it is one."""
+def suitable(tables: Log, principal: str, required: Sequence[str], now: int) -> Suitable:
+    """A key's packages on offer that have some capabilities. This may read thousands."""
     found = tables.query(
-        "SELECT ref, capabilities FROM keypackages WHERE principal = ? AND device_id = ?"
-        " AND offered = 1 AND expires_at > ? ORDER BY last_resort, expires_at",
-        (*endpoint, now),
+        "SELECT device_id, ref, capabilities FROM keypackages WHERE principal = ? AND offered"
+        f" AND expires_at > ? ORDER BY device_id, offered, {_PREFERENCE}",
+        (principal, now),
     )
-    wanted = set(required)
-    ref = next((ref for ref, offered in found if wanted.issubset(loads(offered))), None)
-    found.close()
-    return None if ref is None else package(tables, ref)
+    wanted, refs = set(required), defaultdict(list)
+    for device_id, ref, capabilities in found:
+        if wanted.issubset(loads(capabilities)):
+            refs[device_id].append(ref)
+    return refs
+
+
+def best(tables: Log, endpoint: Endpoint, among: Suitable | None, now: int) -> Package | None:
+    """The package to hand out next: the first to expire, and a last resort only when it is one."""
+    sql = f"SELECT ref FROM keypackages WHERE principal = ? AND device_id = ? AND {_ON_OFFER}"
+    if among is None:
+        found = tables.query(f"{sql} ORDER BY {_PREFERENCE} LIMIT 1", (*endpoint, now)).fetchone()
+    else:
+        refs = among.get(endpoint.device_id, ())
+        tries = (tables.query(f"{sql} AND ref = ?", (*endpoint, now, ref)) for ref in refs)
+        found = next(filter(None, (cursor.fetchone() for cursor in tries)), None)
+    return package(tables, found[0]) if found else None
 
 
 def package(tables: Log, ref: str) -> Package | None:

@@ -11,6 +11,8 @@ from station.client import Unverified
 from station.client.keypackages import UPLOAD
 from station.client.mls import CLAIM
 from station.mls import ledger
+from station.store import keypackages
+from station.store.transaction import Transaction
 from station.wire.canonical import without
 from station.wire.ids import b64
 from station.wire.refusal import Refusal
@@ -179,7 +181,7 @@ async def test_the_client_refuses_a_package_that_the_station_swapped(party):
     planted.identity = member.device.identity
     call = client.call
 
-    async def swapping(*request):
+    async def swapping(*request, **options):
         answer = await call(*request)
         answer["claims"][0]["keypackage"] = b64(planted.key_package())
         return answer
@@ -187,3 +189,19 @@ async def test_the_client_refuses_a_package_that_the_station_swapped(party):
     client.call = swapping
     with pytest.raises(Unverified, match="endorsement"):
         await party.seat.mls.claim(member.id)
+
+
+async def test_capabilities_are_not_searched_on_the_writer(party, monkeypatch):
+    member, searched, suitable = await party.member(), [], keypackages.suitable
+
+    def spy(tables, *terms):
+        searched.append(isinstance(tables, Transaction))
+        return suitable(tables, *terms)
+
+    monkeypatch.setattr(keypackages, "suitable", spy)
+    await member.publish(3)
+    refs = await member.publish(3, capabilities=["rare"])
+    racing = (party.seat.mls.claim(member.id, capabilities=["rare"]) for _ in refs)
+    won = [f"sha256:{claim.ref.hex()}" for (claim,) in await asyncio.gather(*racing)]
+    assert sorted(won) == sorted(refs)
+    assert searched == [False] * 3

@@ -124,6 +124,16 @@ async def test_no_event_goes_to_a_url_that_is_not_the_new_governor(pair, notes, 
     assert "/_arkret/self/events" not in new.relay.paths
 
 
+async def test_a_claim_follows_the_realm(pair, connect, open_at):
+    old, new = pair
+    party = await Party.start(lambda: connect(old))
+    realm, member = party.owner.realm, await party.member()
+    await old.hand(realm, new)
+    moved = Person(await open_at(new, realm, member.client.key))
+    await party.seat.add(moved)
+    assert len(await moved.welcomes()) == 1
+
+
 async def test_a_group_goes_on_with_its_welcomes(make_sites, connect, open_at):
     old, new = await make_sites(2, process=True)
     party = await Party.start(lambda: connect(old))
