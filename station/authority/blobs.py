@@ -17,7 +17,7 @@ from station.registry import KIB, MIB
 from station.store import blobfiles, blobs
 from station.store.blobfiles import Incoming
 from station.store.blobs import Upload
-from station.store.realms import Standing, StoredRealm, Tables
+from station.store.realms import Tables
 from station.store.transaction import Transaction
 from station.wire import presign
 from station.wire.ids import b64
@@ -60,7 +60,7 @@ class Blobs:
     def _admit(self, tables: Tables, upload: Upload) -> Upload:
         holders = {"blob_quota_mb": upload.uploader}
         if upload.realm_id:
-            realm = self._governed(tables, upload.realm_id, upload.uploader)
+            realm = standing.governed(tables, upload.realm_id, upload.uploader, self._settings)
             require_writable(realm, upload.uploader, upload.stream_id)
             held = realm.rows(authorization.HELD, authorization.held_key(upload.uploader, ""))
             if controller(realm) != upload.uploader and not any(row.value for row in held):
@@ -78,14 +78,6 @@ class Blobs:
             whose = "this Realm's" if key.startswith("realm") else "this key's"
             detail = f"{whose} Blobs would be over {most} bytes: delete some, or redact or prune"
             raise Refusal(Code.QUOTA_EXCEEDED, f"{detail} their messages", limit=key)
-
-    def _governed(self, tables: Tables, realm_id: str, peer: str) -> StoredRealm:
-        realm = tables.realm(realm_id)
-        if realm is None:
-            raise not_found("Realm")
-        if realm.header.standing is not Standing.GOVERNING:
-            raise standing.read_only(realm, peer, self._settings)
-        return realm
 
     # Reading
 
@@ -189,7 +181,7 @@ class Blobs:
             found = list(_readable(txn, blob_ref, peer, stream_id))
             if not found or found[0].realm_id != realm_id:
                 raise not_found("Blob")
-            realm = self._governed(txn, realm_id, peer) if realm_id else None
+            realm = standing.governed(txn, realm_id, peer, self._settings) if realm_id else None
             if not (realm and authorization.is_admin(realm, peer, self._settings, txn.now)):
                 found = [upload for upload in found if upload.uploader == peer]
             if not found:

@@ -47,6 +47,11 @@ class Core:
         """Do work that would hold up the event loop on another thread."""
         return asyncio.get_running_loop().run_in_executor(self._workers, work, *args)
 
+    def seal(self, place: Any, binding: Any) -> str:
+        """A cursor with the usual lifetime."""
+        until = self.clock.now() + int(self.settings.sessions.cursor_lifetime * 1000)
+        return self.cursors.seal(place, binding, until)
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run in the background. The task is cancelled, and waited for, before storage closes."""
         task = asyncio.create_task(work)

@@ -39,10 +39,8 @@ class Places:
         self.secret = core.key.derive("subscriptions")
 
     def seal(self, seq: int) -> bytes:
-        core = self._core
-        until = core.clock.now() + int(core.settings.sessions.cursor_lifetime * 1000)
         # A fixed width, or a cursor's length would say how busy the Station has been.
-        return core.cursors.seal([self._era, seq.to_bytes(8)], _BINDING, until).encode()
+        return self._core.seal([self._era, seq.to_bytes(8)], _BINDING).encode()
 
     def open(self, sealed: str, last: int) -> int:
         era, packed = self._core.cursors.open(sealed, _BINDING, self._core.clock.now())

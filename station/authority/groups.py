@@ -41,8 +41,9 @@ class Groups:
         base = await core.read(lambda tables: self._base(tables, candidate))
         if isinstance(base, Outcome):
             return base
+        # A group of one is small, and parsing costs by the byte.
         info, tree = [
-            await self._blobs.read(ref, event.signer, event.stream, "mls_tree_bytes")
+            await self._blobs.read(ref, event.signer, event.stream, "event_bytes")
             for ref in (payload.group_info_ref, payload.ratchet_tree_ref)
         ]
         epoch = await core.offload(submission.check_genesis, event, info, tree, self._limits)
@@ -88,11 +89,7 @@ class Groups:
         core, event = self._core, candidate.event
         if outcome := earlier(tables, event):
             return outcome
-        realm = tables.realm(event.realm_id)
-        if realm is None:
-            raise not_found("Realm")
-        if realm.header.standing is not Standing.GOVERNING:
-            raise governing.read_only(realm, event.principal, core.settings)
+        realm = governing.governed(tables, event.realm_id, event.principal, core.settings)
         now = max(core.clock.now(), tables.last()[1])
         attempt = Attempt(realm, event, core.settings, now, core.key.id, candidate.approvals)
         groups.preflight(attempt, candidate.payload)

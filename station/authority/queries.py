@@ -11,7 +11,7 @@ from station.realm.state import MESSAGE
 from station.realm.views import Query
 from station.store.realms import Tables
 from station.wire.canonical import Json, dumps, without
-from station.wire.refusal import too_large, too_many
+from station.wire.refusal import too_large
 
 _PAGE_FRAME = 512  # More than a page's members take besides its items.
 
@@ -48,20 +48,16 @@ class Queries:
 
     def _page(self, search: Search, operation: str, peer: str, request: Json) -> bytes:
         core, limits = self._core, self._limits
-        most, now = limits.view_page_items, core.clock.now()
-        limit = request.get("limit", min(most, limits.view_page_default))
-        if limit > most:
-            raise too_many("items in a page", "view_page_items", most)
+        limit = listing.page_size(request.get("limit"), limits)
         binding = [operation, peer, without(request, "limit", "cursor")]
         at = None
         if "cursor" in request:
-            at = Place(*core.cursors.open(request["cursor"], binding, now))
+            at = Place(*core.cursors.open(request["cursor"], binding, core.clock.now()))
         found = search()
         rows, after = listing.page(found, at, limit, limits.json_body_bytes - _PAGE_FRAME)
         rest: Json = {"total": len(found)}
         if after:
-            expires_at = now + int(core.settings.sessions.cursor_lifetime * 1000)
-            rest["next_cursor"] = core.cursors.seal(list(after), binding, expires_at)
+            rest["next_cursor"] = core.seal(list(after), binding)
         items = b",".join([row.data for row in rows])
         body = b'{"has_more":%b,"items":[%b],%b' % (dumps(bool(after)), items, dumps(rest)[1:])
         if len(body) > limits.json_body_bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from station.realm.visibility import Viewer
 from station.registry import Settings
 from station.store.faults import unavailable
-from station.store.realms import Header, Standing, StoredRealm
+from station.store.realms import Header, Standing, StoredRealm, Tables
 from station.wire.bundle import make_chain
 from station.wire.canonical import loads
 from station.wire.refusal import Refusal, not_found, precondition
@@ -25,6 +25,16 @@ _WHY = {
 def signs(header: Header, station_id: str) -> bool:
     """Whether a Station may still sign a Realm's snapshots and bundles."""
     return header.governor.service_id == station_id and header.standing is not Standing.HANDED
+
+
+def governed(tables: Tables, realm_id: str, principal: str, settings: Settings) -> StoredRealm:
+    """A Realm that this Station may write."""
+    realm = tables.realm(realm_id)
+    if realm is None:
+        raise not_found("Realm")
+    if realm.header.standing is not Standing.GOVERNING:
+        raise read_only(realm, principal, settings)
+    return realm
 
 
 def read_only(realm: StoredRealm, principal: str, settings: Settings) -> Refusal:

@@ -81,7 +81,7 @@ class ClaimRequest(Closed, frozen=True):
     target_device_ids: list[DeviceId]  # None named: every device that has a KeyPackage.
     requester_account_id: AccountId
     intended_realm_id: schema.RealmId
-    mls_group_id: Annotated[str, schema.token_form("realm", "circle", "sidecar")]
+    mls_group_id: schema.StreamId
     claim_purpose: Literal["realm_membership"]
     required_capabilities: _Names
     expires_at: Timestamp

@@ -27,7 +27,7 @@ from station.realm.visibility import Viewer
 from station.registry import Limits
 from station.wire import schema
 from station.wire.canonical import Json
-from station.wire.refusal import Code, Refusal, not_found
+from station.wire.refusal import Code, Refusal, not_found, too_many
 from station.wire.schema import Closed
 
 Search = Callable[[], list[Row]]
@@ -111,6 +111,13 @@ def relations(projection: Projection, viewer: Viewer, wanted: Edges) -> Search:
         return filters.ordered(rows, _value, _BY_RANK)
 
     return search
+
+
+def page_size(asked: int | None, limits: Limits) -> int:
+    most = limits.view_page_items
+    if asked and asked > most:
+        raise too_many("items in a page", "view_page_items", most)
+    return asked or min(most, limits.view_page_default)
 
 
 def page(

@@ -269,3 +269,8 @@ async def test_a_replay_rebuilds_the_group_and_notices_a_damaged_tree(make_stati
         *_, last = verify_folder(station.data_dir)
         assert isinstance(last, Fault)
         assert problem in str(last)
+
+
+async def test_a_genesis_with_a_vast_tree_is_refused_unread(realm):
+    with refused("payload_too_large", limit="event_bytes"):
+        await realm.mls.create(b"", bytes(realm.client.limits.event_bytes + 1))

@@ -16,10 +16,11 @@ from station.api.problems import problem
 from station.api.residency import require_resident
 from station.api.routes.log import stream_in
 from station.authority.blobs import PIECE
+from station.realm.listing import page_size
 from station.store.blobs import Upload
 from station.wire import canonical, schema
 from station.wire.canonical import Json
-from station.wire.refusal import Code, Refusal, too_many, violation
+from station.wire.refusal import Code, Refusal, violation
 from station.wire.schema import BlobRef, Closed
 from station.wire.times import timestamp
 
@@ -184,10 +185,8 @@ async def presign(call: Call) -> Json:
 async def list_blobs(call: Call) -> Json:
     """A page of the Blobs of one scope, with who uploaded each."""
     request: Listing = call.body
-    core, limits, stream_id = call.authority.core, call.settings.limits, stream_in(call.json)
-    count = request.limit or min(limits.view_page_default, limits.view_page_items)
-    if count > limits.view_page_items:
-        raise too_many("items in a page", "view_page_items", limits.view_page_items)
+    core, stream_id = call.authority.core, stream_in(call.json)
+    count = page_size(request.limit or None, call.settings.limits)
     binding, now = [call.operation.id, call.peer, stream_id], core.clock.now()
     after = core.cursors.open(request.cursor, binding, now) if request.cursor else ("", "")
     found, last = await call.authority.blobs.listing(
@@ -195,8 +194,7 @@ async def list_blobs(call: Call) -> Json:
     )
     page: Json = {"items": [_item(upload) for upload in found]}
     if last:
-        until = now + int(call.settings.sessions.cursor_lifetime * 1000)
-        page["next_cursor"] = core.cursors.seal([last.blob_ref, last.uploader], binding, until)
+        page["next_cursor"] = core.seal([last.blob_ref, last.uploader], binding)
     return page
 
 

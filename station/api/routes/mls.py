@@ -16,13 +16,12 @@ from station.wire.commit import View
 from station.wire.refusal import violation
 from station.wire.schema import Closed
 
-_ScopeId = Annotated[str, schema.token_form("realm", "circle", "sidecar")]
 _Epoch = Annotated[int, Meta(ge=0, le=defaults().limits.counter_max)]
 
 
 class CommitsQuery(Closed, frozen=True):
     realm_id: schema.RealmId
-    scope_id: _ScopeId
+    scope_id: schema.StreamId
     after_epoch: _Epoch | None = None
     from_event: schema.EventId | None = None  # The first Commit wanted, as a Welcome names it.
 
@@ -35,7 +34,7 @@ class Commits(Closed, frozen=True):
 
 class StateQuery(Closed, frozen=True):
     realm_id: schema.RealmId
-    scope_id: _ScopeId
+    scope_id: schema.StreamId
     epoch: _Epoch | None = None
 
 

@@ -12,12 +12,10 @@ from station.wire.schema import Closed
 
 NDJSON = "application/x-ndjson"
 
-_StreamId = Annotated[str, schema.token_form("realm", "circle", "sidecar")]
-
 
 class Subscribe(Closed, frozen=True):
     realm_ids: Annotated[list[schema.RealmId], Meta(min_length=1)]
-    stream_ids: tuple[_StreamId, ...] = ()
+    stream_ids: tuple[schema.StreamId, ...] = ()
     actor_ids: tuple[schema.DidCore, ...] = ()
     after: str | UnsetType = UNSET
     catchup: bool = False
