@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from station.authority.core import Core
 from station.authority.projections import open_realm
-from station.realm import directory
+from station.realm import authorization, directory
 from station.realm.standing import CIRCLE
 from station.store.realms import Tables
 from station.wire.canonical import Json, dumps
@@ -53,7 +53,7 @@ class Directory:
     ) -> bytes:
         def page(tables: Tables) -> bytes:
             realm, viewer = open_realm(tables, realm_id, peer)
-            held = directory.grant_ids(realm, subject)
+            held = authorization.grants_of(realm, subject)
             return self._page(
                 "grants", held, lambda key: directory.grant(realm, viewer, key), after, limit
             )

@@ -120,7 +120,10 @@ def _approver(approved: Json) -> str:
 
 
 def suffice(attempt: Attempt, approvals: dict[str, Json], grant: Json, constraint: Json) -> bool:
-    """Whether enough of a constraint's approvers, the author aside, have approved in time."""
+    """Whether enough of a constraint's approvers have approved in time.
+
+    The author doesn't count. Nor does the grant's holder, who could delegate to a second key.
+    """
     listed = {schema.principal_of(actor) for actor in constraint.get("approval_actor_ids", ())}
     earliest = max(grant["issued_at"], constraints.window(grant)[0])
     timeout = constraint.get("timeout")
@@ -133,7 +136,10 @@ def suffice(attempt: Attempt, approvals: dict[str, Json], grant: Json, constrain
         age = attempt.now - millis(approved["approved_at"])
         if not timeout or age <= constraints.duration_ms(timeout):
             approvers.add(_approver(approved))
-    counted = (approvers & listed) - {attempt.event.principal}
+    counted = (approvers & listed) - {
+        attempt.event.principal,
+        schema.principal_of(grant["subject"]),
+    }
     present = sum(standing.member(attempt.state, approver) is not None for approver in counted)
     return present >= int(constraint.get("approval_threshold", 1))
 

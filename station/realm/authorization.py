@@ -25,15 +25,19 @@ def held_key(principal: str, resource: str) -> str:
     return f"{principal} {resource}"
 
 
+def grants_of(state: State, principal: str) -> set[str]:
+    """The IDs of a principal's active grants."""
+    return {grant_id for row in state.rows(HELD, held_key(principal, "")) for grant_id in row.value}
+
+
 def require(attempt: Attempt, need: Need) -> None:
     """Refuse unless the Event's author, who is in its stream, has what it needs."""
     state, event = attempt.state, attempt.event
-    root = state.value(standing.ROOT)
-    if principal_of(root["controller_actor_id"]) != event.principal:
+    if standing.controller(state) != event.principal:
         scopes = (event.stream,) if event.stream != event.realm_id else ()
         targets = (event.realm_id, *scopes, *need.targets)
         settings, now = attempt.settings, attempt.now
-        _decide(Question(state, event.principal, need, targets, settings, now, attempt), root)
+        _decide(Question(state, event.principal, need, targets, settings, now, attempt))
 
 
 def allows(state: State, principal: str, need: Need, settings: Settings, now: int) -> bool:
@@ -46,7 +50,7 @@ def allows(state: State, principal: str, need: Need, settings: Settings, now: in
         state, principal, need, (state.realm_id, *need.targets), settings, now, None
     )
     try:
-        _decide(question, state.value(standing.ROOT))
+        _decide(question)
     except Refusal:
         return False
     return True
@@ -56,9 +60,9 @@ def is_admin(state: State, principal: str, settings: Settings, now: int) -> bool
     return allows(state, principal, Need((actions.ADMIN,)), settings, now)
 
 
-def lineage(state: State, grant: Json, generation: int) -> list[Json] | None:
+def lineage(state: State, grant: Json) -> list[Json] | None:
     """A grant with all those that it rests on, or None if any of them has fallen."""
-    chain = [grant]
+    chain, generation = [grant], state.value(standing.ROOT)["authority_generation"]
     for link in chain:
         for ref in link["issuer_authority_refs"]:
             if ref["kind"] == "realm_root":
@@ -77,7 +81,7 @@ def lineage(state: State, grant: Json, generation: int) -> list[Json] | None:
     return chain
 
 
-def _decide(question: Question, root: Json) -> None:
+def _decide(question: Question) -> None:
     state, wanted = question.state, actions.covering(question.need.actions)
     allowed, refusal = False, None
     judged: dict[str, Refusal | None] = {}
@@ -87,12 +91,12 @@ def _decide(question: Question, root: Json) -> None:
             grant = state.value(GRANT, grant_id)
             if wanted.isdisjoint(grant["actions"]):
                 continue
-            chain = lineage(state, grant, root["authority_generation"])
+            chain = lineage(state, grant)
             if chain is None:
                 detail = f"the authority behind {grant_id} has ended"
                 refusal = refusal or denied(detail, "grant_revoked_upstream")
                 continue
-            objection = _unlisted_fields(chain, wanted) if _STRAND_UPDATE in wanted else None
+            objection = _unlisted_fields(state, chain, wanted) if _STRAND_UPDATE in wanted else None
             for link in chain:
                 if "constraints" in link:
                     if link["id"] not in judged:
@@ -105,15 +109,17 @@ def _decide(question: Question, root: Json) -> None:
         attempt.annex = (attempt.annex or {}) | {approvals.SPENT: sorted(approved)}
 
 
-def _unlisted_fields(chain: list[Json], wanted: frozenset[str]) -> Refusal | None:
-    """The bare action to update a Strand reaches only the fields that its grant lists."""
-    if wanted.intersection(chain[0]["actions"]) != {_STRAND_UPDATE} or any(
-        "allowed_write_fields" in constraint
-        for link in chain
-        for constraint in constraints.of_kind(link, "field_access")
-    ):
-        return None
-    return denied(f"a grant of {_STRAND_UPDATE} needs allowed_write_fields", "constraint_not_met")
+def _unlisted_fields(state: State, chain: list[Json], wanted: frozenset[str]) -> Refusal | None:
+    """The bare action to update a Strand reaches only the fields listed with it or above it."""
+    for grant in chain:
+        if wanted.intersection(grant["actions"]) == {_STRAND_UPDATE} and not any(
+            "allowed_write_fields" in constraint
+            for link in lineage(state, grant) or ()
+            for constraint in constraints.of_kind(link, "field_access")
+        ):
+            detail = f"a grant of {_STRAND_UPDATE} needs allowed_write_fields"
+            return denied(detail, "constraint_not_met")
+    return None
 
 
 def _objection(grant: Json, question: Question, approved: dict[str, Json]) -> Refusal | None:

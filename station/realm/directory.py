@@ -68,17 +68,10 @@ def bucket(count: int) -> str:
     return f"{low}-{2 * low - 1}"
 
 
-def grant_ids(state: State, subject: str) -> list[str]:
-    """A principal's active grants, in order."""
-    held = state.rows(authorization.HELD, authorization.held_key(subject, ""))
-    return sorted({grant_id for row in held for grant_id in row.value})
-
-
 def grant(state: State, viewer: Viewer, grant_id: str) -> Json | None:
     """A grant that the viewer may see, holds or issued, and whether its authority still stands."""
     row = state.row(authorization.GRANT, grant_id)
     if row is None or not grants.is_known(viewer, row):
         return None
-    generation = state.value(standing.ROOT)["authority_generation"]
-    standing_now = authorization.lineage(state, row.value, generation) is not None
+    standing_now = authorization.lineage(state, row.value) is not None
     return {"grant": row.value, "revision": row.revision, "standing": standing_now}

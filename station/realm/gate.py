@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from station.realm import authorization, history, lifecycle, standing
-from station.realm.kind import Attempt, Kind, Need
+from station.realm.kind import Attempt, Kind, Need, anyone
 from station.wire import schema
 from station.wire.event import GENESIS
 from station.wire.ids import kind_of
@@ -32,10 +32,17 @@ def admit(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:
             attempt.annex = spent | (attempt.annex or {})
     if "reason" in event.payload:
         lifecycle.check_reason(event.payload["reason"], limits)
-    # Its envelope could otherwise carry any text, from someone whom nobody has let in.
+    # Its envelope could otherwise carry any text, from someone whom nobody has let write.
     most = limits.outsider_event_bytes
-    if len(event.raw) > most and not (attempt.founding or standing.member(state, event.principal)):
-        raise too_large("an outsider's Event", "outsider_event_bytes", most)
+    if kind.need is anyone and len(event.raw) > most and not _is_writer(attempt):
+        raise too_large("an Event from a key with no grant", "outsider_event_bytes", most)
+
+
+def _is_writer(attempt: Attempt) -> bool:
+    state, principal = attempt.state, attempt.event.principal
+    if standing.controller(state) == principal:
+        return True
+    return bool(standing.member(state, principal) and authorization.grants_of(state, principal))
 
 
 def _authorize(attempt: Attempt, kind: Kind[Any], payload: Any) -> None:

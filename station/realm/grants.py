@@ -163,7 +163,23 @@ def _check_issue(attempt: Attempt, payload: Issue) -> None:
         detail = "a grant is shown only within the Circle that it concerns, so make one for each"
         raise precondition("scope_incomparable", detail)
     if audiences:
+        _check_confined(attempt, grant, scopes)
         attempt.annex = {_AUDIENCE: audiences.pop()}
+
+
+def _check_confined(attempt: Attempt, grant: Json, scopes: dict[str, str]) -> None:
+    """Not even the root controller sees or revokes a hidden grant, so it stays in its Circle."""
+    chain = authorization.lineage(attempt.state, grant) or ()
+    bounds = [resources_of(grant)] + [
+        constraint[member]
+        for link in chain
+        for constraint in constraints.of_kind(link, "scope_limitation")
+        for member in ("allowed_circle_ids", "allowed_strand_ids")
+        if member in constraint
+    ]
+    if not any(all(kind_of(id) == "circle" or id in scopes for id in ids) for ids in bounds):
+        detail = "a grant that concerns a Circle is hidden in it, so it must reach nothing outside"
+        raise precondition("scope_incomparable", detail)
 
 
 def _check_root(attempt: Attempt, ref: RootRef) -> None:
@@ -179,8 +195,7 @@ def _check_root(attempt: Attempt, ref: RootRef) -> None:
 def _check_delegation(
     attempt: Attempt, grant: Json, parents: list[Json], scopes: dict[str, str]
 ) -> None:
-    state, limits = attempt.state, attempt.settings.limits
-    chain = authorization.lineage(state, grant, state.value(standing.ROOT)["authority_generation"])
+    chain, limits = authorization.lineage(attempt.state, grant), attempt.settings.limits
     if chain is None:
         raise denied("a cited grant, or one above it, has ended", "grant_revoked_upstream")
     if len(chain) - 1 > limits.grant_ancestors:
