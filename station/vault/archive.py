@@ -134,7 +134,14 @@ def _verify(path: Path, reader: frames.Reader, demands: Demands) -> Iterator[Fin
         raise violation(f"after {audit.commits} good Commits, {refusal.detail}") from None
     for fault in unmet(demands, reader.sealed_by, [first.realm_id]):
         raise fault
-    yield audit.conclude(reader.sealed_by)
+    proved = audit.conclude(reader.sealed_by)
+    # Only the seal says that the log ends here, and that its stubs and annexes are true.
+    if reader.sealed_by not in (proved.governor, demands.station):
+        raise audit.fault(
+            "the archive was not sealed by the Realm's governor, and whoever seals one can leave "
+            f"things out: if you trust its sealer, pass --station {reader.sealed_by}"
+        )
+    yield proved
 
 
 def _batches(rest: Iterator[frames.Frame]) -> Iterator[Batch]:

@@ -82,6 +82,13 @@ def test_a_new_seal_does_not_hide_changed_words(folder, archive):
     assert f"the Commit at position {change.position} " in command("verify", archive, status=4)
 
 
+def test_a_stranger_cannot_shorten_an_archive_and_seal_it(archive):
+    stranger = Key.generate()
+    sealed_again(archive, stranger, lambda found: log_of(found)[:-1])
+    assert f"--station {stranger.id}" in command("verify", archive, status=4)
+    command("verify", archive, "--station", stranger.id)
+
+
 def test_two_commits_at_one_position_are_both_shown(folder, archive):
     key = read_key(folder)
 
