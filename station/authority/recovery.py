@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 
 from station.authority.core import Core
 from station.authority.evidence import Evidence, held
@@ -27,6 +28,7 @@ class Recovery:
     def __init__(self, core: Core, uploads: Uploads) -> None:
         self._core = core
         self._uploads = uploads
+        self._evidence = Evidence(core)
         core.gauges.append(self._gauges)
 
     def _gauges(self, tables: Tables) -> dict[str, float]:
@@ -68,6 +70,9 @@ class Recovery:
                     "would fork the Realm: catch up from a mirror or with `station import`, or "
                     "have its owner run `station successor`",
                 )
+            if removal.outdates(realm):
+                detail = "this copy is from before the Realm was handed on: mirror its governor"
+                raise precondition("realm_removed", detail)
             replica.append(txn, realm_id, (), last=True)
             epochs.check_current(realm)
             txn.set_standing(realm, Standing.GOVERNING)
@@ -116,11 +121,15 @@ class Recovery:
 
         if not examined and not last:
             return 0
+        if await self._core.read(partial(_writes, realm_id)):
+            # If it has gone back in time unnoticed, this stops it, and so lets it catch up.
+            commits = [record.commit for record in examined]
+            await self._evidence.weigh(realm_id, commits, batch.transitions)
         try:
             return await self._core.write(job)
         except Equivocation as fork:
             found = evidence.Finding(fork.stream_id, fork.held, fork.offered)
-            await Evidence(self._core).keep(realm_id, [found])
+            await self._evidence.keep(realm_id, [found])
             raise
 
     async def _take_epoch(self, realm_id: str, frame: frames.Epoch) -> None:
@@ -141,6 +150,11 @@ class Recovery:
                 yield piece.content
 
         await self._uploads.adopt(frame.within(realm_id), pieces())
+
+
+def _writes(realm_id: str, tables: Tables) -> bool:
+    realm = tables.realm(realm_id)
+    return bool(realm and realm.header.standing in (Standing.GOVERNING, Standing.MOVING))
 
 
 def _commits(realm: StoredRealm) -> int:

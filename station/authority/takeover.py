@@ -20,7 +20,7 @@ from station.authority.uploads import Uploads
 from station.realm import governance, snapshot
 from station.realm.replay import heads_digest
 from station.realm.standing import controller
-from station.store import blobs, epochs, mirroring, replica
+from station.store import blobs, epochs, mirroring, removal, replica
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction
 from station.wire import schema
@@ -142,7 +142,10 @@ class Takeovers:
                 raise precondition(UNPREPARED, "this Station has yet to take all of the Realm")
             handoff = sign_handoff(core.key, offer, NEW, txn.now)
             pass_handoff(txn, realm, handoff)
-            txn.set_standing(realm, Standing.GOVERNING)
+            # It may have accepted before, and written, and then lost the record of both.
+            signed_at = millis(offer[OLD]["created_at"])
+            if signed_at > txn.restored_at and not removal.outdates(realm):
+                txn.set_standing(realm, Standing.GOVERNING)
             mirroring.follow(txn, realm_id, None)
             return handoff
 

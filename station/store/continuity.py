@@ -37,7 +37,12 @@ def restored_at(log: Log) -> int:
 
 def note_restore(txn: Transaction, at: int) -> int:
     """Close every Realm that this Station could sign for. Returns how many there were."""
-    txn.execute("UPDATE continuity SET restored_at = max(restored_at + 1, ?)", (at,))
+    # The high-water mark falls back to this copy, so `changes` leaps past that of every other.
+    txn.execute(
+        "UPDATE continuity SET restored_at = max(restored_at + 1, ?1),"
+        " changes = max(changes + 1, ?1)",
+        (at,),
+    )
     sql = "UPDATE realms SET standing = ? WHERE standing IN (?, ?)"
     return txn.execute(sql, (Standing.RESTORED, Standing.GOVERNING, Standing.MOVING)).rowcount
 

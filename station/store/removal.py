@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from station.store.transaction import Transaction
 
 SCHEMA = """
-CREATE TABLE removed_realms (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE removed_realms (id TEXT PRIMARY KEY, generation INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE removed_streams (num INTEGER PRIMARY KEY);  -- whose tables are yet to be emptied
 """
 
@@ -32,7 +32,11 @@ def remove(txn: Transaction, realm: StoredRealm) -> None:
     epochs.drop_realm(txn, realm)
     keypackages.drop_realm(txn, realm_id)
     mail.drop_welcomes(txn, realm_id)
-    txn.execute("INSERT OR IGNORE INTO removed_realms VALUES (?)", (realm_id,))
+    txn.insert(
+        "removed_realms",
+        [(realm_id, realm.header.governor.generation)],
+        "ON CONFLICT (id) DO UPDATE SET generation = max(generation, excluded.generation)",
+    )
     txn.execute("INSERT INTO removed_streams SELECT num FROM streams WHERE realm = ?", (num,))
     for table in ("events", "subjects", "erasing"):
         txn.execute(f"DELETE FROM {table} WHERE {_STREAMS}", (num,))
@@ -69,3 +73,10 @@ def check_new(tables: Log, realm_id: str) -> None:
     """Creating a removed Realm again would sign its first positions a second time."""
     if tables.query("SELECT 1 FROM removed_realms WHERE id = ?", (realm_id,)).fetchone():
         raise precondition("realm_removed", "this Realm exists, and another Station governs it")
+
+
+def outdates(realm: StoredRealm) -> bool:
+    """Whether a copy that was removed had got further than this one, which names this Station."""
+    sql = "SELECT 1 FROM removed_realms WHERE id = ? AND generation >= ?"
+    place = realm.realm_id, realm.header.governor.generation
+    return bool(realm.tables.query(sql, place).fetchone())
