@@ -14,7 +14,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from station import files
-from station.config import StartupError
+from station.config import CONFIG_NAME, StartupError
 from station.wire.keys import Key
 from station.wire.times import millis
 
@@ -24,6 +24,7 @@ KEY = "station.key"
 MARK = "high-water"
 LOCK = "station.lock"
 LAST_BACKUP = "last-backup"
+CONFIG_PATH = "config-path"  # Names the settings file, if that is kept outside the folder.
 RESTORING = "restoring"  # A folder that is there until `station restore` has finished.
 
 _MARK = struct.Struct(">QQq")
@@ -154,6 +155,24 @@ def last_backup(folder: Path) -> int | None:
         return millis((folder / LAST_BACKUP).read_text("ascii").strip())
     except (OSError, TypeError, ValueError):
         return None
+
+
+def note_config(folder: Path, config: str | os.PathLike[str] | None) -> None:
+    """Tell backups where the settings are. A full disk must not keep a Station from starting."""
+    with suppress(OSError):
+        if config is None:
+            (folder / CONFIG_PATH).unlink()
+        else:
+            files.write_file(folder / CONFIG_PATH, os.fsencode(os.path.abspath(config)))
+
+
+def config_of(folder: Path) -> Path | None:
+    """The settings file that the folder's Station last started with, if it is still there."""
+    try:
+        path = Path(os.fsdecode((folder / CONFIG_PATH).read_bytes()))
+    except FileNotFoundError:
+        path = folder / CONFIG_NAME
+    return path if path.is_file() else None
 
 
 def read_key(folder: Path) -> Key:

@@ -18,7 +18,16 @@ from station import files
 from station.config import CONFIG_NAME, StartupError
 from station.registry import MIB
 from station.store import blobfiles, blobs, offline
-from station.store.folder import DATABASE, KEY, LAST_BACKUP, LOCK, RESTORING, hold, read_key
+from station.store.folder import (
+    DATABASE,
+    KEY,
+    LAST_BACKUP,
+    LOCK,
+    RESTORING,
+    config_of,
+    hold,
+    read_key,
+)
 from station.store.offline import Damage, Offline, opened
 from station.vault.findings import proved
 from station.vault.verify import verify_folder
@@ -46,9 +55,8 @@ def back_up(
 ) -> Backup:
     """Write one cut of the database, with its Blobs, to a file, or to a dated one in a folder."""
     began = timestamp(time.time_ns() // 1_000_000)
-    if config is None and (folder / CONFIG_NAME).exists():
-        config = folder / CONFIG_NAME
     with opened(folder) as live:
+        config = config or config_of(folder)
         if read_key(folder).id != live.service_id:
             raise StartupError(f"{folder / KEY} is not the key of {live.service_id}")
         if target.is_dir():
