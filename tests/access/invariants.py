@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import product
 
 import rfc8785
-from station.client.live import SUBSCRIBE
 
 from station.client.circles import Circle
+from station.client.live import SUBSCRIBE
 from station.client.objects import QUERY
 from station.client.realm import SNAPSHOT
 from station.client.scope import Scope
