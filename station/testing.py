@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -35,8 +36,12 @@ class Peer:
     def clear_faults(self) -> None:
         self._call("PUT", "faults", {"faults": []})
 
-    def set_clock(self, now: str | None) -> None:
-        """Stop the clock at a time like "2030-01-01T00:00:00.000Z", or with None let it run."""
+    def set_clock(self, now: datetime | str | None) -> None:
+        """Stop the clock at a time, by default in UTC, or with None let it run."""
+        if now is not None:
+            moment = datetime.fromisoformat(now) if isinstance(now, str) else now
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+            now = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         self._call("PUT", "clock", {"now": now})
 
     def advance_clock(self, seconds: float) -> None:

@@ -46,6 +46,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "backups": ("backup", "restore", "import", "reopen", "successor"),
     },
 }
+_SHARED_OPTIONS = ("--url", "--key", "--json", "--data-dir")
 _MODULES = {
     name: module
     for section in SECTIONS.values()
@@ -65,6 +66,21 @@ class _Commands(click.Group):
             import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
         )
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = args[0].partition("=")[0] if args and not ctx.resilient_parsing else None
+        if first in _SHARED_OPTIONS:
+            ctx.fail(f"Put {first} after the command.")
+        return super().parse_args(ctx, [*args[1:], "--help"] if first == "help" else args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if ctx.invoked_subcommand in ("send", "edit") and not error.possibilities:
+                advice = "Put -- before text that starts with a dash."
+                raise click.UsageError(f"{error.message} {advice}", error.ctx) from None
+            raise
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import connected, json_option, realm_argument, yes_option
+from station.cli.common import confirm, connected, json_option, realm_argument, yes_option
 from station.cli.operating import data_dir_option, operated
 from station.cli.proofs import (
     OLD_FILE,
@@ -205,7 +205,7 @@ async def reopen(
         question = (
             f"A Realm that has lost Commits will fork. Reopen {counted(len(chosen), 'Realm')}?"
         )
-        click.confirm(question, abort=True, err=True)
+        confirm(question)
     refused = 0
     for realm_id in chosen:
         try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import UPLOAD, duration, in_scope, realm_argument, yes_option
+from station.cli.common import UPLOAD, confirm, duration, in_scope, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -86,6 +86,8 @@ async def get(session: Session, scope: Scope, wanted: str, file: Path | None) ->
         file = Path(str(found.filename))
     if os.path.lexists(file):
         raise ValueError(f"{file} already exists: name a new file with -o")
+    if not file.parent.is_dir():
+        raise ValueError(f"there is no folder {file.parent}")
     with output.progress("B", found.size) as advance:
         await scope.blobs.save(found, file, progress=advance)
     session.report({"ref": found.ref, "file": str(file)}, f"Saved {file}")
@@ -128,6 +130,6 @@ async def delete(session: Session, scope: Scope, wanted: str, yes: bool) -> None
     """Erase a file that you uploaded or, as an admin, anyone's."""
     ref = await _find(scope, wanted)
     if not yes:
-        click.confirm(f"Erase {ref!a} for good?", abort=True, err=True)
+        confirm(f"Erase {ref!a} for good?")
     await scope.blobs.delete(ref)
     session.report({"ref": ref}, f"Deleted {ref}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli.common import connected, person_argument, realm_argument
-from station.cli.people import show_members
+from station.cli.people import MEMBER_COLUMNS, member_row
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -54,7 +54,8 @@ async def list_circles(session: Session, realm_name: str) -> None:
 async def members(session: Session, realm_name: str, circle_name: str) -> None:
     """List who can read a Circle, and who is knocking."""
     found = await session.circle(await session.realm(realm_name), circle_name)
-    show_members(session, found, await found.members() + await found.knocks())
+    people = await found.members() + await found.knocks()
+    session.listing(MEMBER_COLUMNS, [member_row(session, found, who) for who in people])
 
 
 @circle.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -89,8 +90,24 @@ def in_scope(command: Callable[..., Awaitable[None]]) -> Command:
     return run
 
 
+def confirm(question: str) -> None:
+    """Go on only if the person says yes."""
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        click.echo(err=True)
+        raise click.ClickException("there is nobody to ask: pass --yes to go on") from None
+    if not agreed:
+        raise click.Abort
+
+
 def duration(text: str) -> int:
     """The type of an option such as 90s or 30d, as seconds."""
     from station.registry import parse_duration
 
-    return round(parse_duration(text))
+    try:
+        return round(parse_duration(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 12h or 30d") from None

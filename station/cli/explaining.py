@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 def explain(file: Path, as_json: bool) -> None:
     """Show where an Event fails, and the bytes to hash and sign.
 
-    FILE (- for standard input) holds an Event, a request that submits some, or a scanned page.
-    No Station is asked, so what depends on a Realm's state, such as grants, is not checked.
-    The exit status is 1 if any Event fails.
+    FILE (- for standard input) holds an Event, a request that submits some, or a scanned page,
+    or one of those a line, as from `station log --json`. No Station is asked, so what depends on a
+    Realm's state, such as grants, is not checked. The exit status is 1 if any Event fails.
     """
     from station.cli import inputs
     from station.cli.failures import REFUSED, explained
@@ -31,7 +31,7 @@ def explain(file: Path, as_json: bool) -> None:
     from station.wire.schema import plain
 
     with explained():
-        diagnoses = diagnose(inputs.read_text(file).encode(), defaults().limits)
+        diagnoses = diagnose(_as_one(inputs.read_text(file)).encode(), defaults().limits)
     for number, diagnosis in enumerate(diagnoses):
         if as_json:
             output.dump(plain(diagnosis))
@@ -39,6 +39,14 @@ def explain(file: Path, as_json: bool) -> None:
             output.say(*[""] * bool(number), *_lines(diagnosis))
     if any(diagnosis.failed_at for diagnosis in diagnoses):
         raise click.exceptions.Exit(REFUSED)
+
+
+def _as_one(text: str) -> str:
+    """JSON Lines as one array, and any other text as it is."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if len(lines) > 1 and all(line[0] + line[-1] == "{}" for line in lines):
+        return "[" + ",\n".join(lines) + "]"
+    return text
 
 
 def _lines(diagnosis: Diagnosis) -> list[str]:

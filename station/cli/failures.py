@@ -17,9 +17,13 @@ INTERRUPTED = 130  # As a shell reports Ctrl-C.
 
 _NEXT: dict[str | None, str] = {  # By a refusal's reason, or else by its code.
     "direct_download_not_allowed": "To allow it: station realm set REALM --blob-links on",
+    "not_a_creator": "",  # The refusal says what to do, and no grant would help.
+    "realm_owner_must_transfer": "To hand it to a member: station realm transfer REALM PERSON",
     Code.CAPABILITY_DENIED: "An admin can give you rights with `station grant give`, to the key "
     "that `station key show` prints.",
-    Code.NOT_FOUND: "If you have been invited, run `station join` with the link first.",
+    Code.UNRECOGNIZED_ENDPOINT: "Is that the Station's URL? Its ops listener has another port.",
+    Code.NOT_FOUND: "If you have been invited, run `station join` with the link first. If you "
+    "were a member, you may have been removed.",
 }
 
 
@@ -36,15 +40,19 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        advice = _NEXT.get(refusal.reason) or _NEXT.get(refusal.code, "")
+        advice = _NEXT.get(refusal.reason, _NEXT.get(refusal.code, ""))
         raise Failure(_noted(refusal), advice) from None
     except WrongStation as error:
         advice = f"If you know that it was replaced: station trust {error.found} --url {error.url}"
         raise Failure(error, advice, UNVERIFIED) from None
     except Unverified as error:
-        raise Failure(_noted(error), status=UNVERIFIED) from None
+        private = "For a private authority, name its certificate in SSL_CERT_FILE."
+        advice = private if "CERTIFICATE_VERIFY_FAILED" in str(error) else ""
+        raise Failure(_noted(error), advice, UNVERIFIED) from None
     except Unreachable as error:
         advice = "Start one with `station serve`, or name another with --url."
+        if " http://" in str(error) and "Server disconnected" in str(error):
+            advice = "Something is listening there. If it uses TLS, write https:// in its URL."
         raise Failure(_noted(error), advice, UNREACHABLE) from None
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None

@@ -45,12 +45,34 @@ async def give(
     realm = await session.realm(realm_name)
     receipt = await realm.grants.give(
         await session.person(realm, person),
-        rights[0] if len(rights) == 1 else rights,
+        _checked(rights),
         on=on,
         expires_in=expires,
         delegable=delegable,
     )
     session.done(receipt, f"Granted: {receipt.object_id('grant')}")
+
+
+def _checked(rights: tuple[str, ...]) -> str | tuple[str, ...]:
+    """One role, or actions. A Station takes a grant of any action, so a typo would pass unseen."""
+    from difflib import get_close_matches
+
+    from station.client.roles import ROLES
+    from station.realm import actions
+    from station.realm.kinds import KINDS
+
+    if len(rights) == 1 and rights[0] in ROLES:
+        return rights[0]
+    known = {*KINDS, actions.OWNER, actions.CIRCLE_MANAGE, actions.CIRCLE_MEMBER_MANAGE}
+    known = known.union(actions.AGGREGATES, *actions.AGGREGATES.values())
+    for right in rights:
+        if right in ROLES:
+            raise ValueError(f"{right} is a role: give it in a grant of its own")
+        if right not in known:
+            close = get_close_matches(right, [*known, *ROLES], n=1)
+            advice = f"did you mean {close[0]}?" if close else f"the roles are {', '.join(ROLES)}"
+            raise ValueError(f"{right!r} is not a role or an action: {advice}")
+    return rights
 
 
 async def _active(realm: Realm) -> list[Grant]:
@@ -69,6 +91,15 @@ def _summary(actions: list[str]) -> list[str]:
         if needs and set(needs) <= set(actions):
             return [role, *(action for action in actions if action not in (*needs, REVOKE))]
     return actions
+
+
+async def rights_by_key(realm: Realm) -> dict[str, list[str]]:
+    """What each holder has been given, in all."""
+    held: dict[str, dict[str, None]] = {}
+    for given in await _active(realm):
+        held.setdefault(given.subject, {}).update(dict.fromkeys(given.actions))
+    rights = {key: _summary(list(actions)) for key, actions in held.items()}
+    return rights | {await realm.admin.controller(): ["root"]}
 
 
 @grant.command("list")

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from getpass import GetPassWarning
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +34,17 @@ def short_key(principal: str) -> str:
 
 def passphrase(*, new: bool = False) -> str:
     """From $STATION_PASSPHRASE, or else from the person."""
-    return os.environ.get("STATION_PASSPHRASE") or str(
-        click.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True)
-    )
+    if preset := os.environ.get("STATION_PASSPHRASE"):
+        return preset
+    try:
+        with warnings.catch_warnings(action="ignore", category=GetPassWarning):
+            return str(
+                click.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True)
+            )
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise ValueError("there is nobody to ask: set STATION_PASSPHRASE") from None
 
 
 class KnownRealm(msgspec.Struct):

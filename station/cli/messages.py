@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from station.cli import blobs, output
-from station.cli.common import FILE, UPLOAD, in_scope, realm_argument, yes_option
+from station.cli.common import FILE, UPLOAD, confirm, in_scope, realm_argument, yes_option
 from station.cli.reading import entry_json
 
 if TYPE_CHECKING:
@@ -172,5 +172,5 @@ async def redact(
     """
     original = await scope.get(await find_message(scope, message))
     if not yes:
-        click.confirm(f"Erase {(original.text or '')[:60]!a} for good?", abort=True, err=True)
+        confirm(f"Erase {(original.text or '')[:60]!a} for good?")
     _show_receipt(session, await scope.redact(original, reason=reason))

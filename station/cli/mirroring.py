@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from station.cli import output
-from station.cli.common import json_option, yes_option
+from station.cli.common import confirm, json_option, yes_option
 from station.cli.operating import operated
+from station.cli.proofs import counted
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -65,7 +66,7 @@ async def catch_up(client: Client, names: tuple[str, ...], peer: str) -> None:
     for realm_id in chosen:
         gained = after[realm_id]["commits"] - before.get(realm_id, {}).get("commits", 0)
         standing = after[realm_id]["standing"]
-        output.say(f"{titles[realm_id]}: {gained:,} Commits recovered, and now {standing}")
+        output.say(f"{titles[realm_id]}: {counted(gained, 'Commit')} recovered ({standing})")
     if not names:
         for realm_id in set(restored) - titles.keys():
             output.note(f"{before[realm_id]['title']}: that peer has no copy of it")
@@ -122,7 +123,7 @@ async def remove(client: Client, name: str, yes: bool) -> None:
     realm_id = find(name, titles)
     title = output.plain(titles[realm_id] or realm_id)
     if not yes:
-        click.confirm(f"Delete this Station's copy of {title}?", abort=True, err=True)
+        confirm(f"Delete this Station's copy of {title}?")
     await client.call("DELETE", MIRRORS, params={"realm_id": realm_id}, retry=False)
     output.say(f"Removed {title}")
 

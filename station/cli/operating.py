@@ -60,11 +60,11 @@ async def operator(
     If no Station is running on the folder, `start` runs one on a private port meanwhile.
     """
     from station.client import Client
-    from station.server import Station, default_data_dir
+    from station.server import Station
     from station.store import address
     from station.store.folder import DATABASE, read_key
 
-    folder = data_dir or default_data_dir()
+    folder = data_dir or address.default_data_dir()
     if not (folder / DATABASE).exists():
         raise ValueError(f"{folder} is not a Station's data folder: name one with --data-dir")
     key = read_key(folder)

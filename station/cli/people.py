@@ -7,12 +7,22 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import connected, duration, person_argument, realm_argument, yes_option
+from station.cli.common import (
+    confirm,
+    connected,
+    duration,
+    person_argument,
+    realm_argument,
+    yes_option,
+)
+from station.cli.grants import rights_by_key
 
 if TYPE_CHECKING:
     from station.cli.session import Session
     from station.client import Scope
     from station.client.people import Member
+
+MEMBER_COLUMNS = ("name", "state", "key")
 
 role_option = click.option(
     "--role",
@@ -96,7 +106,7 @@ async def join(session: Session, where: str) -> None:
             await realm.members.knock(link)
         session.report(
             {"realm_id": realm_id, "membership": "knock"},
-            "You have knocked. Ask an admin to let in your key, then run this again:",
+            "You have knocked, and are in once an admin has run:",
             f"  station member admit {realm_id} {client.key.did}",
         )
         return
@@ -121,7 +131,7 @@ async def leave(session: Session, realm_name: str, yes: bool) -> None:
     """Leave a Realm and all its Circles."""
     realm = await session.realm(realm_name)
     if not yes:
-        click.confirm("You may need a new invitation to return. Leave?", abort=True, err=True)
+        confirm("You may need a new invitation to return. Leave?")
     receipt = await realm.members.leave()
     with session.home.changing() as memory:
         if realm.id in memory.realms and memory.realms[realm.id].key == session.own_key_name:
@@ -137,22 +147,29 @@ def member() -> None:
     """
 
 
-def show_members(session: Session, scope: Scope, members: list[Member]) -> None:
+def member_row(session: Session, scope: Scope, who: Member) -> tuple[str, str, str]:
     from station.wire.keys import did_of
 
     states = {"join": "member", "knock": "knocking", "ban": "banned"}
-    rows = [(session.who(m.id, scope), states[m.membership], did_of(m.id)) for m in members]
-    session.listing(("name", "state", "key"), rows)
+    return session.who(who.id, scope), states[who.membership], did_of(who.id)
 
 
 @member.command("list")
 @realm_argument
 @connected
 async def list_members(session: Session, realm_name: str) -> None:
-    """List the members, those who are knocking, and the banned."""
+    """List the members, those who are knocking, and the banned.
+
+    `station grant list` shows where and until when what they were granted holds.
+    """
     realm = await session.realm(realm_name)
     found = [who for state in ("join", "knock", "ban") for who in await realm.members.all(state)]
-    show_members(session, realm, found)
+    rights = await rights_by_key(realm)
+    rows = []
+    for who in found:
+        held = rights.get(who.id, ["reader"]) if who.membership == "join" else []
+        rows.append((*member_row(session, realm, who), held))
+    session.listing((*MEMBER_COLUMNS, "granted"), rows)
 
 
 @member.command()
@@ -167,6 +184,11 @@ async def admit(
     """Let in someone who has knocked."""
     realm = await session.realm(realm_name)
     principal = await session.person(realm, person)
+    found = await realm.members.get(principal)
+    if found and found.membership == "join":
+        raise ValueError(f"{person} is a member already: add rights with `station grant give`")
+    if not found or found.membership != "knock":
+        raise ValueError(f"{person} is not knocking: see `station member list`, or invite them")
     if call:
         session.home.set_name(call, principal)
     receipt = await realm.members.admit(principal, role)

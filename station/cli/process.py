@@ -84,7 +84,8 @@ def _ready_line(station: Station) -> str:
 
 
 def _greeting(station: Station) -> str:
-    usual = station.url == f"http://{defaults().server.listen}"
+    url = next(iter(station.settings.server.public_urls), station.url)
+    usual = url == f"http://{defaults().server.listen}"
     rows = {
         "ID": station.service_id,
         "Data": click.format_filename(station.data_dir),
@@ -93,7 +94,7 @@ def _greeting(station: Station) -> str:
     }
     lines = [f"Station is ready at {click.style(station.url, bold=True)}"]
     lines += [f"  {name:<7}{value}" for name, value in rows.items() if value]
-    option = "" if usual else f" --url {station.url}"
+    option = "" if usual else f" --url {url}"
     lines += ["", f"Try, in another terminal:  station realm create Notes{option}"]
     return "\n".join(lines)
 

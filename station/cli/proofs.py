@@ -27,7 +27,7 @@ OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def folder_of(data_dir: Path | None) -> Path:
     if data_dir is not None:
         return data_dir
-    from station.server import default_data_dir
+    from station.store.address import default_data_dir
 
     return default_data_dir()
 
@@ -85,6 +85,8 @@ def verify(
     if save and is_folder:
         raise click.UsageError("--save is for an ARCHIVE: see `station checkpoint`")
     with explained():
+        if not is_folder and _is_zip(source):
+            raise ValueError(f"{source} looks like a backup, which `station restore` verifies")
         expected = None if station_id is None else core_of(station_id)
         demands = Demands(expected, list(map(Checkpoint.read, since)), complete)
         check = verify_folder if is_folder else verify_archive
@@ -93,6 +95,14 @@ def verify(
             raise SystemExit(UNVERIFIED)
         if save:
             Checkpoint(realms[0].realm_id, realms[0].heads).write(save)
+
+
+def _is_zip(path: Path) -> bool:
+    """By its start, since an archive may end in a Blob that is one. A pipe is left unread."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _report(

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import connected, local, realm_argument
+from station.cli.common import (
+    confirm,
+    connected,
+    local,
+    person_argument,
+    realm_argument,
+    yes_option,
+)
 
 if TYPE_CHECKING:
     from station.cli.home import Home
@@ -75,6 +82,8 @@ async def list_realms(session: Session) -> None:
         for info in await client.realms():
             if info.membership == "invite":
                 output.note(f"You are invited to {info.title}:  station join {info.id}")
+            elif info.membership == "knock":
+                output.note(f"You have knocked at {info.id}, and wait for an admin.")
     except Unreachable:
         if session.url or not found:
             raise
@@ -140,6 +149,21 @@ async def set_rules(
         session.done(receipt, f"Blob links are {'on' if blob_links else 'off'}.")
     if frozen:
         session.done(await admin.freeze(), "It is frozen.")
+
+
+@realm.command()
+@realm_argument
+@person_argument
+@yes_option
+@connected
+async def transfer(session: Session, realm_name: str, person: str, yes: bool) -> None:
+    """Hand root control to a member. You stay, as a writer."""
+    found = await session.realm(realm_name)
+    heir = await session.person(found, person)
+    name = session.who(heir, found)
+    if not yes:
+        confirm(f"Only {name} could give it back. Hand it over?")
+    session.done(await found.admin.transfer(heir), f"Root control is now with {name}.")
 
 
 @realm.command()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from station.cli import output
-from station.cli.common import FILE, field_arguments, in_scope, realm_argument, yes_option
+from station.cli.common import FILE, confirm, field_arguments, in_scope, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -58,6 +59,8 @@ async def add(
     session: Session, scope: Scope, kind: str, pairs: tuple[str, ...], file: Path | None
 ) -> None:
     """Create a record, and print its ID."""
+    if "=" in kind:
+        raise click.UsageError(f"Give a KIND, such as task, before {kind!r}.")
     item = await scope.records.create(kind, _fields(pairs, file))
     session.report(item.value, item.id)
 
@@ -83,9 +86,13 @@ async def list_records(
     if kind and "=" in kind:
         pairs, kind = (kind, *pairs), None
     order = "-" * reverse + (f"fields.{sort}" if sort else "created_at")
-    items = await scope.records.find(kind, _fields(pairs, None), order_by=order, limit=limit)
+    fields = _fields(pairs, None)
+    items = await scope.records.find(kind, fields, order_by=order, limit=limit)
     rows = [(item.id, item.value["morph_kind"], item.fields) for item in items]
     session.listing(("id", "kind", "fields"), rows)
+    for name, value in fields.items():
+        if not items and isinstance(value, str) and re.fullmatch(r"true|false|null|-?\d+", value):
+            output.note(f'{name}={value} looks for the text "{value}". Try {name}:={value}')
 
 
 @record.command()
@@ -130,5 +137,5 @@ async def delete(session: Session, scope: Scope, wanted: str, yes: bool) -> None
     """Erase a record for good."""
     item = await _find(scope, wanted)
     if not yes:
-        click.confirm(f"Erase {item.id} for good?", abort=True, err=True)
+        confirm(f"Erase {item.id} for good?")
     session.done(await scope.records.delete(item), f"Deleted {item.id}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from station.cli.common import FILE, NEW_FILE, connected, realm_argument, yes_option
+from station.cli.common import FILE, NEW_FILE, confirm, connected, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -88,7 +88,7 @@ async def use(session: Session, realm_name: str, file: Path, lost: str | None, y
             raise ValueError(f"say which key was lost with --lost (owners: {known})")
         old = owners[0]
     if not yes:
-        click.confirm(f"Ban {did_of(old)} and take its rights?", abort=True, err=True)
+        confirm(f"Ban {did_of(old)} and take its rights?")
     await realm.members.replace_key(old, mine)
     regained = await (await session.connect(realm.client.url, key=mine)).realm(realm.id)
     found = await realm.members.get(mine)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from station.cli import output
-from station.cli.common import connected, duration, in_scope, realm_argument, yes_option
+from station.cli.common import confirm, connected, duration, in_scope, realm_argument, yes_option
 
 if TYPE_CHECKING:
     from station.cli.session import Session
@@ -58,7 +58,7 @@ async def settle(session: Session, scope: Scope, before: int | None) -> None:
 async def prune(session: Session, scope: Scope, before: int, yes: bool) -> None:
     """Erase old messages for good."""
     if not yes:
-        click.confirm(f"Erase every message before position {before}?", abort=True, err=True)
+        confirm(f"Erase every message before position {before}?")
     session.done(await scope.prune(before), f"Erased the messages before position {before}")
 
 
@@ -102,7 +102,7 @@ async def retention(
     policy |= erasing | given(settle_above_percent=settle_above)
     if policy != current:
         if erasing and not yes:
-            click.confirm("This erases messages for good. Go on?", abort=True, err=True)
+            confirm("This erases messages for good. Go on?")
         await realm.set_retention(**policy)
     percent, age, most = map(
         policy.get, ("settle_above_percent", "max_age_seconds", "max_messages")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, Self
 
 from station.cli import output
@@ -50,7 +52,9 @@ def pick(noun: str, wanted: str, titles: Mapping[str, str], listing: str) -> str
     """The one ID that `wanted` means. `listing` is the command that shows them all."""
     found = matching(wanted, titles)
     if not found:
-        raise ValueError(f"no {noun} has the title or ID {wanted!r}: see `{listing}`")
+        close = get_close_matches(wanted, [titles[id] for id in titles if titles[id] != id], n=1)
+        advice = f"did you mean {close[0]!r}?" if close else f"see `{listing}`"
+        raise ValueError(f"no {noun} matches {wanted!r}: {advice}")
     if len(found) > 1:
         raise ValueError(f"{wanted!r} could be any of {', '.join(map(short, found))}: use its ID")
     return found[0]
@@ -60,11 +64,22 @@ class Session:
     def __init__(self, home: Home, url: str | None, key_name: str | None, as_json: bool) -> None:
         self.home = home
         self.url = url and station_url(url)
-        self.default_url = self.url or f"http://{defaults().server.listen}"
         self.key_name = key_name
         self.as_json = as_json
         self._opened = AsyncExitStack()
         self._realms: list[Realm] = []
+
+    @cached_property
+    def default_url(self) -> str:
+        """The one asked for, or else that of this user's own Station, whatever its port."""
+        if self.url:
+            return self.url
+        from station.store import address
+
+        running = address.find(address.default_data_dir())
+        if running and not running.certificate:  # A certificate is for a name, not this address.
+            return running.url
+        return f"http://{defaults().server.listen}"
 
     async def __aenter__(self) -> Self:
         return self
@@ -207,6 +222,8 @@ class Session:
 def _cell(column: str, value: Any) -> str:
     if column == "id":
         return short(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)

@@ -25,11 +25,12 @@ async def status(session: Session, data_dir: Path | None) -> None:
     The size and the backup show for a Station on this machine. Its exit status is 0 only if the
     Station answers, and is the one that you know.
     """
-    from station.server import default_data_dir
     from station.store import address
 
-    if data_dir or (not session.url and address.find(default_data_dir())):
-        await _folder_status(session, data_dir or default_data_dir())
+    folder = data_dir or address.default_data_dir()
+    running = address.find(folder)
+    if data_dir or (running and session.url in (None, running.url)):
+        await _folder_status(session, folder)
         return
     client = await session.connect()
     await client.connection.token()

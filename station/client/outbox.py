@@ -87,6 +87,8 @@ class Outbox:
 
     async def add(self, event: Event) -> None:
         """Put an Event last in line. It is on the drive when this returns."""
+        if not isinstance(event, Event):
+            raise TypeError("an outbox takes a signed Event, as `realm.compose` returns")
         async with self._adding:
             await self._keep_pin()
             self._number += 1

@@ -29,7 +29,7 @@ def test_a_realm_goes_by_title_or_by_the_start_of_its_id(owner):
     start = listed["id"].removeprefix("ak:realm:")[:6]
     for name in ("notes", listed["id"], start):
         assert owner.json("realm", "show", name)["realm_id"] == listed["id"]
-    assert "station realm list" in owner.fails("log", "Nodes")
+    assert "station realm list" in owner.fails("log", "Diary")
     assert "already" in owner.fails("realm", "create", "Notes")
     owner("realm", "rename", "Notes", "Zoë")
     owner("realm", "forget", "Zoe\u0308")

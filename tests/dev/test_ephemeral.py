@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -121,6 +122,9 @@ async def test_commits_carry_the_time_that_is_set(station, client, realm):
     assert await committed_at() == LATER
     station.advance_clock(90)
     assert await committed_at() == "2040-01-01T00:01:30.000Z"
+    for spelling in ("2040-01-01T01:01:30+01:00", datetime(2040, 1, 1, 0, 1, 30)):
+        station.set_clock(spelling)
+        assert (await client.call("GET", "/_station/dev/clock"))["now"] == await committed_at()
     station.set_clock(None)
     assert (await client.call("GET", "/_station/dev/clock"))["now"] < LATER
     assert await committed_at() == "2040-01-01T00:01:30.000Z"

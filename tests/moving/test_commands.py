@@ -34,7 +34,7 @@ async def test_mirror_and_catch_up(pair, notes, terminal):
 
     await governor.restore()
     caught = await run("mirror", "catch-up", "--from", mirror.key.did, *at_governor)
-    assert "Notes: 1 Commits recovered" in caught.stdout
+    assert "Notes: 1 Commit recovered" in caught.stdout
     await run("reopen", "--all", "--yes", *at_governor)
     assert (await notes.send("again")).position == last.position + 1
 
