@@ -74,7 +74,7 @@ def test_what_cannot_be_signed_is_explained(value, words):
 async def test_history_in_both_directions_across_pages(make_station, connect):
     station = await make_station({"limits": {"scan_page_commits": 4}})
     realm = await (await connect(station)).create_realm("Pages")
-    await collect(realm.send_many("abcdefg"))
+    await collect(realm.send_many(list("abcdefg")))
     every = list(range(await realm.head() + 1))
     for options, wanted in [
         ({}, every),
@@ -89,7 +89,7 @@ async def test_history_in_both_directions_across_pages(make_station, connect):
 
 
 async def test_making_room(realm):
-    receipts = await collect(realm.send_many("abc"))
+    receipts = await collect(realm.send_many(list("abc")))
     before = await realm.usage()
     await realm.settle()
     assert (await realm.usage())["used_bytes"] < before["used_bytes"]

@@ -50,7 +50,7 @@ async def test_false_bulk_receipts(liar, behind):
     ]:
         liar.lie(PIPELINE, lie)
         with pytest.raises(Unverified):
-            await collect(behind.send_many("xyz"))
+            await collect(behind.send_many(list("xyz")))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
