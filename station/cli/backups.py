@@ -34,7 +34,7 @@ _PIECE_BYTES = 1 << 18
     "--config",
     type=OLD_FILE,
     metavar="FILE",
-    help="The settings to include. [default: station.toml in the data folder]",
+    help="The settings to include. [default: the file that the Station last started with]",
 )
 @click.option(
     "--keep",
@@ -83,7 +83,7 @@ def backup(
         return
     output.say(f"Wrote {made.path} ({output.size(size)})", *(f"Deleted {old}" for old in removed))
     if made.config is None:
-        output.note("It holds no settings. If the Station uses --config, pass that here too.")
+        output.note("It holds no settings: the Station has no settings file, or that is gone.")
 
 
 @click.command()
@@ -127,8 +127,8 @@ async def import_(client: Client, archive: Path, station_id: str | None, as_json
     """Catch up from an ARCHIVE, after verifying it.
 
     A restored Realm gains the Commits and Blobs that it lacks, and stays read-only. Another
-    Station's Realm becomes a read-only copy. The archive must have been sealed by this Station,
-    by the Realm's governor, or by the one that --station names.
+    Station's Realm becomes a read-only copy. The archive must have been sealed by the Realm's
+    governor, or by the Station that --station names.
     """
     import asyncio
 
@@ -146,9 +146,6 @@ async def import_(client: Client, archive: Path, station_id: str | None, as_json
             (realm,) = await asyncio.to_thread(proved, findings)
     except Fault as fault:
         raise Failure(fault, "Nothing was imported.", UNVERIFIED) from None
-    if realm.vouched_by not in (sealer, client.station_id, realm.governor):
-        advice = f"If you trust that Station, pass --station {realm.vouched_by}"
-        raise Failure(f"{archive} was sealed by {realm.vouched_by}", advice, UNVERIFIED)
 
     async def pieces() -> AsyncIterator[bytes]:
         size = archive.stat().st_size
