@@ -19,6 +19,7 @@ from station.authority import Authority, Clock
 from station.registry import Settings
 from station.store import address
 from station.store.address import default_data_dir
+from station.store.folder import note_config
 
 
 class Station:
@@ -85,6 +86,7 @@ class Station:
             self.data_dir, settings, clock=self._clock, seed=self._seed
         )
         stack.push_async_callback(self.authority.close)
+        note_config(self.data_dir, self._config)
         self.door = Door(sock, tls, self.authority, settings, self.data_dir, self._operations)
         if ops_sock:  # It closes after the door, so that /readyz can report the drain.
             stack.push_async_callback(Ops(ops_sock, self.door).listener.close)

@@ -61,6 +61,7 @@ class Writer:
         self._changes = continuity.changes(self.txn)
         if folder.high_water is None or folder.high_water.exceeds(self._reached()):
             self._found_restored()
+            self._changes = continuity.changes(self.txn)
         folder.mark(self._reached())
         self.txn.restored_at = continuity.restored_at(self.txn)
 
