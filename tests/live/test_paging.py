@@ -52,7 +52,7 @@ async def test_pages_of_one_timestamp_neither_skip_nor_repeat_during_writes(make
 
     seen, more, position = [], [], sent[0].position - 1
     while more[-1:] != [False]:
-        sent += await collect(realm.send_many("ab"))
+        sent += await collect(realm.send_many(list("ab")))
         page = await scan(position, 100)
         seen += page["committed_events"]
         more.append(page["truncated"])

@@ -16,7 +16,7 @@ async def sweep(station):
 async def test_max_messages_at_its_value_and_one_past_it_on_each_stream(station, realm, circle):
     await realm.set_retention(max_messages=3)
     for scope in (realm, circle):
-        await collect(scope.send_many("abc"))
+        await collect(scope.send_many(list("abc")))
     record = await realm.records.create("decoy", {"kind": "ak.message.create"})
     await sweep(station)
     assert await texts(realm) == await texts(circle) == ["a", "b", "c"]
@@ -25,7 +25,7 @@ async def test_max_messages_at_its_value_and_one_past_it_on_each_stream(station,
     assert (await texts(realm), await texts(circle)) == (["a", "b", "c"], ["b", "c", "d"])
     (order,) = await collect(circle.history(reverse=True, limit=1))
     assert (order.kind, order.author) == (PRUNE, station.service_id)
-    await collect(realm.send_many("defg"))
+    await collect(realm.send_many(list("defg")))
     await sweep(station)
     head = await realm.head()
     await sweep(station)
@@ -53,7 +53,7 @@ async def test_max_age_to_the_millisecond(make_station, connect):
 
 
 async def test_a_new_policy_is_carried_out_at_once(realm):
-    await collect(realm.send_many("abc"))
+    await collect(realm.send_many(list("abc")))
     policy = await realm.set_retention(max_messages=1, max_age_seconds=2**53 - 1)
     entries = realm.subscribe(after=policy.position)
     assert (await anext(entries)).kind == PRUNE
@@ -65,10 +65,10 @@ async def test_the_count_follows_a_prune_by_hand_and_reads_no_entry_again(
     station, realm, monkeypatch
 ):
     await realm.set_retention(max_messages=4)
-    sent = await collect(realm.send_many("abcd"))
+    sent = await collect(realm.send_many(list("abcd")))
     await sweep(station)
     await realm.prune(sent[2].position)
-    await collect(realm.send_many("ef"))
+    await collect(realm.send_many(list("ef")))
     await sweep(station)
     assert await texts(realm) == list("cdef")
     await realm.send("g")
@@ -84,7 +84,7 @@ async def test_the_count_follows_a_prune_by_hand_and_reads_no_entry_again(
 @pytest.mark.parametrize("frozen", [False, True])
 async def test_nothing_is_pruned_without_a_maximum_or_while_frozen(station, realm, frozen):
     await realm.set_retention(max_messages=2 if frozen else None)
-    await collect(realm.send_many("ab"))
+    await collect(realm.send_many(list("ab")))
     await sweep(station)
     await realm.send("c")
     if frozen:

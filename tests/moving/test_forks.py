@@ -32,7 +32,7 @@ async def reopen(site, realm):
 async def lost(pair, notes):
     """The last of five receipts that the governor has lost in a restore."""
     await pair[0].back_up()
-    receipts = await collect(notes.send_many("abcde"))
+    receipts = await collect(notes.send_many(list("abcde")))
     await pair[0].restore()
     return receipts[-1]
 
@@ -61,7 +61,7 @@ async def test_a_client_is_never_given_a_spliced_history(
     governor = pair[0]
     await reopen(governor, notes)
     other = await open_at(governor, notes)
-    await collect(other.send_many("x" * rewritten))
+    await collect(other.send_many(["x"] * rewritten))
     ways = {
         "resume": lambda: texts(notes, after=lost.position),
         "write": lambda: notes.send("next"),
@@ -173,12 +173,12 @@ async def test_streams_written_in_another_order_are_merged(pair, notes, open_at)
 async def test_a_mirror_keeps_both_sides_of_a_fork(pair, notes, open_at, rewritten):
     governor, mirror = pair
     await governor.back_up()
-    await collect(notes.send_many("ab"))
+    await collect(notes.send_many(list("ab")))
     await mirror.mirror(notes, governor)
     await mirror.stop()
     await governor.restore()
     await reopen(governor, notes)
-    await collect((await open_at(governor, notes)).send_many("x" * rewritten))
+    await collect((await open_at(governor, notes)).send_many(["x"] * rewritten))
     await mirror.start()
     await mirror.stands(notes, "forked")
     await governor.stands(notes, "forked")

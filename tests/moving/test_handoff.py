@@ -56,7 +56,7 @@ async def test_everything_moves_and_clients_follow(pair, notes, connect, open_at
     after = await joined.send("after")
     assert after.commit["governance_generation"] == 1
     assert joined.client.url == new.url
-    await collect(circle.send_many("ab"))
+    await collect(circle.send_many(list("ab")))
     assert await texts(circle) == ["in the Circle", "a", "b"]
     again = await notes.submit(before)
     assert again.duplicate

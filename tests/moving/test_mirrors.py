@@ -86,7 +86,7 @@ async def test_lag_is_reported_at_both_ends(pair, notes):
 
     await until(lambda: behind(0))
     await mirror.stop()
-    await collect(notes.send_many("abc"))
+    await collect(notes.send_many(list("abc")))
     assert await behind(3)
     assert (await governor.station.authority.gauges())["station_mirror_lag_commits"] == 3
     await governor.stop()
