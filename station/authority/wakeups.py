@@ -17,6 +17,7 @@ from functools import partial
 
 import aiohttp
 
+from station import trust
 from station.admission.floodlog import FloodLog
 from station.authority.core import Core
 from station.realm import messages, standing
@@ -92,7 +93,9 @@ class Wakeups:
         with suppress(Refusal):
             self._had_targets = await core.read(push.any_targets)
         http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=self._performance.worker_threads),
+            connector=aiohttp.TCPConnector(
+                limit=self._performance.worker_threads, ssl=trust.for_urls(*self._gateways)
+            ),
             timeout=aiohttp.ClientTimeout(total=self._performance.push_timeout),
             headers={"Content-Type": "application/json", "User-Agent": "station"},
             cookie_jar=aiohttp.DummyCookieJar(),
