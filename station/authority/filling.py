@@ -18,6 +18,8 @@ from station.wire.refusal import Code, Refusal, violation
 
 _RUN = 256  # Uploads dropped in one job.
 
+_Wanted = tuple[Upload, bool]  # With whether its content is here.
+
 
 class Filling:
     def __init__(self, core: Core, peers: Peers, uploads: Uploads, realm_id: str, source: str):
@@ -49,20 +51,22 @@ class Filling:
                 await self._core.write(partial(self._drop, gone[start : start + _RUN]))
 
     async def _take(self, after: int) -> set[blobs.Place]:
-        listed = set()
+        listed, whole = set(), True
         pages = cargo.fetch(self._peers, self._source, self._realm_id, cargo.UPLOADS, after)
         async for uploads, cursor in pages:
             listed |= {upload.place for upload in uploads}
-            for upload, known in await self._core.read(partial(self._wanted, uploads)):
+            wanted, placed = await self._core.read(partial(self._wanted, uploads))
+            whole &= placed
+            for upload, known in wanted:
                 if known:
                     await self._core.write(partial(_rename, upload))
                 else:
                     await self._download(upload)
-            self._after = cursor
+            self._after = cursor if whole else None
         return listed
 
-    def _wanted(self, uploads: list[Upload], tables: Tables) -> list[tuple[Upload, bool]]:
-        """Those that are not here as they are there, each with whether its content is."""
+    def _wanted(self, uploads: list[Upload], tables: Tables) -> tuple[list[_Wanted], bool]:
+        """Those that are not here as they are there, and whether all their streams are known."""
         realm, wanted = held(tables, self._realm_id), []
         for upload in uploads:
             if upload.realm_id != realm.realm_id:
@@ -72,7 +76,7 @@ class Filling:
                 upload not in blobs.uploads_of(tables, upload.blob_ref, upload.stream_id)
             ):
                 wanted.append((upload, blobs.exists(tables, upload)))
-        return wanted
+        return wanted, all(realm.stream(upload.stream_id) for upload in uploads)
 
     async def _download(self, upload: Upload) -> None:
         asked = {"realm_id": self._realm_id, "blob_ref": upload.blob_ref}
