@@ -166,11 +166,13 @@ class Handoffs:
         """Wait until the peer has everything. Given a handoff, it has checked that too."""
         needs = await self._core.read(lambda tables: takeover.needs_of(held(tables, realm_id)))
         acks = await self._core.read(self._mirrors.feed.acks)
+        transitions = await self._core.read(lambda tables: held(tables, realm_id).transitions())
         asked = {
             "realm_id": realm_id,
             "attempt": b64(os.urandom(_ATTEMPT_BYTES)),
             "needs": msgspec.to_builtins(needs),
             "handoff": handoff,
+            "transitions": transitions,
             "mirrors": {name[1]: ack.commits for name, ack in acks.items() if name[0] == realm_id},
         }
         while True:

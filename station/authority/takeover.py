@@ -11,6 +11,7 @@ import shutil
 from functools import partial
 from typing import Any, NamedTuple
 
+from station import registry
 from station.authority import cargo
 from station.authority.core import Core
 from station.authority.evidence import held
@@ -24,10 +25,10 @@ from station.store import blobs, epochs, mirroring, removal, replica
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction
 from station.wire import schema
-from station.wire.bundle import NEW, OLD, make_terms, make_transition, sign_handoff
+from station.wire.bundle import NEW, OLD, check_transition, make_terms, make_transition, sign_handoff
 from station.wire.canonical import Json, loads, without
 from station.wire.keys import Key
-from station.wire.refusal import Code, Refusal, precondition
+from station.wire.refusal import Code, Refusal, denied, precondition
 from station.wire.schema import Closed
 from station.wire.times import millis
 
@@ -52,6 +53,7 @@ class Preparation(Closed, frozen=True):
     needs: Needs
     handoff: dict[str, Any] | None  # Once the Realm is frozen: its Terms, or the signed Offer.
     mirrors: dict[str, schema.Counter]  # How many Commits each has acknowledged.
+    transitions: tuple[dict[str, Any], ...] = ()  # The handoffs that led to the caller.
 
 
 class Progress(Closed, frozen=True):
@@ -100,6 +102,16 @@ def _view(realm: StoredRealm, position: int) -> Json:
     assert entry
     view: Json = loads(entry.view)
     return view
+
+
+def _check_source(source: str, asked: Preparation, tables: Tables) -> None:
+    """Or any peer could turn a mirror away from its governor, and have it drop its Blobs."""
+    if realm := tables.realm(asked.realm_id):
+        governor, limits = realm.header.governor, registry.defaults().limits
+        for transition in asked.transitions[governor.generation :]:
+            governor = check_transition(transition, realm.realm_id, governor, limits)
+        if governor.service_id != source:
+            raise denied(f"the Realm is governed by {governor.service_id}, and not by the caller")
 
 
 class Takeovers:
@@ -178,6 +190,7 @@ class Takeovers:
     async def _prepare(self, source: str, asked: Preparation) -> None:
         core, realm_id, handoff = self._core, asked.realm_id, asked.handoff
         self._mirrors.peers.named(source)
+        await core.read(partial(_check_source, source, asked))
         if not (handoff and OLD in handoff):
             await core.read(partial(self._check_room, realm_id, asked.needs))
         await (await self._mirrors.follow(realm_id, source)).sync()

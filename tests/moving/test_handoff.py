@@ -308,3 +308,29 @@ async def test_a_side_is_killed_at_each_step(make_sites, connect, victim):
     assert after.commit["governance_generation"] == 1
     assert (await realm.get(before.event_id)).commit == before.commit
     assert [await realm.blobs.read(blob) for blob in await realm.blobs.list()] == [b"content"]
+
+
+async def test_only_the_governor_can_turn_a_mirror_to_itself(make_sites, connect):
+    governor, mirror, other = await make_sites(3)
+    realm = await (await connect(governor)).create_realm("Notes")
+    await mirror.mirror(realm, governor)
+    sizes = dict.fromkeys(("streams", "snapshot_bytes", "log_bytes", "blob_bytes"), 0)
+    needs = {"controller": other.id, **sizes}
+    asked = {"realm_id": realm.id, "attempt": "a", "needs": needs, "handoff": None, "mirrors": {}}
+    peer = await connect(mirror, other.key)
+    with pytest.raises(Refusal):
+        while not (await peer.call("POST", takeover.PREPARE, asked))["ready"]:
+            pass
+    assert [lag["peer"] for lag in await mirror.lags()] == [governor.id]
+
+
+async def test_a_mirror_that_missed_a_handoff_can_take_the_next(make_sites, connect):
+    first, second, third = await make_sites(3)
+    realm = await (await connect(first)).create_realm("Notes")
+    await third.mirror(realm, first)
+    await third.stop()
+    await first.hand(realm, second)
+    await realm.send("at the second")
+    await first.stop()
+    await third.start()
+    await second.hand(realm, third)
