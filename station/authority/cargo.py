@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from station.authority.core import Core
-from station.authority.evidence import held
 from station.authority.peers import Peers
+from station.authority.projections import held
 from station.mls.submission import Delivery
 from station.store import epochs, keypackages, mail, mirroring
 from station.store.blobs import Upload

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from station import registry
 from station.authority.core import Core
-from station.authority.projections import open_realm
+from station.authority.projections import held, open_realm
 from station.store import evidence
 from station.store.evidence import Finding
 from station.store.realms import Standing, StoredRealm, Tables
@@ -19,7 +19,7 @@ from station.store.transaction import Transaction
 from station.wire.bundle import check_transition, governor_before
 from station.wire.canonical import Json
 from station.wire.commit import Governor, check_commit
-from station.wire.refusal import Code, Refusal, not_found, violation
+from station.wire.refusal import Code, Refusal, violation
 from station.wire.schema import stream_of
 
 log = logging.getLogger(__name__)
@@ -76,14 +76,6 @@ class Evidence:
             return [f for f in evidence.forks(realm) if not f.stream or viewer.floor(f.stream)]
 
         return await self._core.read(visible)
-
-
-def held(tables: Tables, realm_id: str) -> StoredRealm:
-    """A Realm, for a caller that may see all of it."""
-    realm = tables.realm(realm_id)
-    if realm is None:
-        raise not_found("Realm")
-    return realm
 
 
 def _findings(

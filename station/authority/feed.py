@@ -12,7 +12,8 @@ import msgspec
 
 from station.authority import cargo
 from station.authority.core import Core
-from station.authority.evidence import held
+from station.authority.projections import held
+from station.realm.policies import title_of
 from station.registry import MIB
 from station.store import blobs, mirroring, replica
 from station.store.mirroring import Ack
@@ -157,7 +158,7 @@ class Feed:
 
     async def realms(self) -> list[Json]:
         def read(tables: Tables) -> list[Json]:
-            return [_summary(StoredRealm(tables, header)) for header in tables.headers()]
+            return [summary(StoredRealm(tables, header)) for header in tables.headers()]
 
         return await self._core.read(read)
 
@@ -196,10 +197,10 @@ class Feed:
                     news.set()
 
 
-def _summary(realm: StoredRealm) -> Json:
+def summary(realm: StoredRealm) -> Json:
     return {
         "realm_id": realm.realm_id,
-        "title": realm.value("realm_profile", default={}).get("title", ""),
+        "title": title_of(realm),
         "standing": realm.header.standing.value,
         "commits": mirroring.commits(realm.tables, realm.realm_id),
     }

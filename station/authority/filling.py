@@ -7,8 +7,8 @@ from functools import partial
 
 from station.authority import cargo, feed
 from station.authority.core import Core
-from station.authority.evidence import held
 from station.authority.peers import Peers
+from station.authority.projections import held
 from station.authority.uploads import Uploads
 from station.store import blobs
 from station.store.blobs import Upload

@@ -12,10 +12,11 @@ import msgspec
 from station import registry
 from station.authority import cargo, feed
 from station.authority.core import Core
-from station.authority.evidence import Evidence, held
+from station.authority.evidence import Evidence
 from station.authority.feed import Extent, Page, Place
 from station.authority.filling import Filling
 from station.authority.peers import Peers
+from station.authority.projections import held
 from station.authority.uploads import Uploads
 from station.realm import groups, snapshot
 from station.realm.record import Examined, LogRecord, examine
@@ -28,7 +29,7 @@ from station.wire import schema
 from station.wire.bundle import EVIDENCE, Transition
 from station.wire.canonical import Json, parse
 from station.wire.commit import Commit
-from station.wire.refusal import Code, Refusal, precondition, too_many, violation
+from station.wire.refusal import Code, Refusal, precondition, violation
 
 _RUN = 128  # Records in one job, so that neither the writer nor a worker is held for long.
 _EPOCH_KINDS = (groups.GENESIS, groups.COMMIT)
@@ -144,12 +145,7 @@ class Follower:
     ) -> None:
         if txn.realm(self.realm_id):
             cargo.copy_of(txn, self.realm_id)
-        if records:
-            txn.require_room()
-        before, most = txn.stream_count, txn.settings.limits.streams_per_station
         replica.append(txn, self.realm_id, records, transitions, last=last)
-        if txn.stream_count > max(most, before):
-            raise too_many("streams on this Station", "streams_per_station", most)
 
     async def _epochs(self) -> None:
         """A mirror has no use for MLS trees, but a governor that catches up from it has."""

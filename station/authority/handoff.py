@@ -22,9 +22,9 @@ import msgspec
 
 from station.authority import cargo, takeover
 from station.authority.core import Core
-from station.authority.evidence import held
 from station.authority.mirrors import Mirrors
 from station.authority.peers import Patience, as_refusal
+from station.authority.projections import held
 from station.authority.takeover import Progress
 from station.realm import governance
 from station.realm.replay import heads_digest

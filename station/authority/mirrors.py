@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from station.authority import cargo, feed
 from station.authority.core import Core
-from station.authority.evidence import Evidence, held
+from station.authority.evidence import Evidence
 from station.authority.feed import Feed
 from station.authority.follower import Follower
 from station.authority.peers import Patience, Peers, as_refusal
+from station.authority.projections import held
 from station.authority.uploads import Uploads
 from station.store import mirroring, removal
 from station.store.realms import Header, Standing, Tables

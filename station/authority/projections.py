@@ -37,6 +37,14 @@ class Cached:
                 self.seq = records[-1].seq
 
 
+def held(tables: Tables, realm_id: str) -> StoredRealm:
+    """A Realm, for a caller that may see all of it."""
+    realm = tables.realm(realm_id)
+    if realm is None:
+        raise not_found("Realm")
+    return realm
+
+
 def open_realm(tables: Tables, realm_id: str, peer: str) -> tuple[StoredRealm, Viewer]:
     """A stored Realm and what `peer` may see of it. Outsiders are told that there is none."""
     realm = tables.realm(realm_id)
@@ -70,9 +78,7 @@ class Projections:
 
     async def _load(self, realm_id: str) -> None:
         def load(tables: Tables) -> Cached:
-            realm = tables.realm(realm_id)
-            if realm is None:
-                raise not_found("Realm")
+            realm = held(tables, realm_id)
             return Cached(realm.header, realm.project(), tables.last()[0])
 
         missed: list[Durable] = []

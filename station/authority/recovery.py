@@ -7,7 +7,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from station.authority.core import Core
-from station.authority.evidence import Evidence, held
+from station.authority.evidence import Evidence
+from station.authority.feed import summary
+from station.authority.projections import held
 from station.authority.uploads import Uploads
 from station.realm.record import examine
 from station.realm.replay import Equivocation
@@ -17,9 +19,8 @@ from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction
 from station.vault import frames
 from station.vault.archive import Batch
-from station.vault.audit import title_of
 from station.wire.canonical import Json
-from station.wire.refusal import precondition, too_many, violation
+from station.wire.refusal import precondition, violation
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,7 @@ class Recovery:
 
         def read(tables: Tables) -> list[Json]:
             closed = [h for h in tables.headers() if h.standing is Standing.RESTORED]
-            realms = (StoredRealm(tables, header) for header in closed)
-            return [
-                {"realm_id": realm.realm_id, "title": title_of(realm), "commits": _commits(realm)}
-                for realm in realms
-            ]
+            return [summary(StoredRealm(tables, header)) for header in closed]
 
         return await self._core.read(read)
 
@@ -96,7 +93,7 @@ class Recovery:
                 added += await self._append(realm_id, batch, last=False)
                 batch = Batch(batch.transitions)
         added += await self._append(realm_id, batch, last=True)
-        realm = await self._core.read(lambda tables: _summary(held(tables, realm_id)))
+        realm = await self._core.read(lambda tables: summary(held(tables, realm_id)))
         # An older archive would bring back Blobs that have been erased since.
         current = offered == realm["commits"] and realm["standing"] != Standing.GOVERNING
         while frame is not None:
@@ -111,13 +108,9 @@ class Recovery:
         examined = await self._core.offload(lambda: list(map(examine, batch.records)))
 
         def job(txn: Transaction) -> int:
-            txn.require_room()
             if txn.realm(realm_id) is None:  # An archive from before a handoff could be reopened.
                 removal.check_new(txn, realm_id)
-            added = replica.append(txn, realm_id, examined, batch.transitions, last=last)
-            if added and txn.stream_count > (most := txn.settings.limits.streams_per_station):
-                raise too_many("streams on this Station", "streams_per_station", most)
-            return added
+            return replica.append(txn, realm_id, examined, batch.transitions, last=last)
 
         if not examined and not last:
             return 0
@@ -155,12 +148,3 @@ class Recovery:
 def _writes(realm_id: str, tables: Tables) -> bool:
     realm = tables.realm(realm_id)
     return bool(realm and realm.header.standing in (Standing.GOVERNING, Standing.MOVING))
-
-
-def _commits(realm: StoredRealm) -> int:
-    return sum(stream.position + 1 for stream in realm.streams())
-
-
-def _summary(realm: StoredRealm) -> Json:
-    standing = realm.header.standing.value
-    return {"realm_id": realm.realm_id, "standing": standing, "commits": _commits(realm)}

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from station import registry
 from station.authority import cargo
 from station.authority.core import Core
-from station.authority.evidence import held
 from station.authority.mirrors import Mirrors
 from station.authority.peers import as_refusal
+from station.authority.projections import held
 from station.authority.uploads import Uploads
 from station.realm import governance, snapshot
 from station.realm.replay import heads_digest
@@ -25,7 +25,14 @@ from station.store import blobs, epochs, mirroring, removal, replica
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction
 from station.wire import schema
-from station.wire.bundle import NEW, OLD, check_transition, make_terms, make_transition, sign_handoff
+from station.wire.bundle import (
+    NEW,
+    OLD,
+    check_transition,
+    make_terms,
+    make_transition,
+    sign_handoff,
+)
 from station.wire.canonical import Json, loads, without
 from station.wire.keys import Key
 from station.wire.refusal import Code, Refusal, denied, precondition

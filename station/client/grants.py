@@ -13,7 +13,8 @@ from station.client.values import given, salt
 from station.realm import approvals, constraints
 from station.realm.actions import covering
 from station.realm.authorization import GRANT
-from station.realm.grants import REVOKE, resources_of
+from station.realm.grants import REVOKE
+from station.realm.resources import resources_of
 from station.realm.standing import ROOT
 from station.wire.canonical import Json
 from station.wire.event import Event

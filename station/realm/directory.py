@@ -24,7 +24,7 @@ def realm(state: State, principal: str) -> Json | None:
     else:
         return None
     # Nobody has agreed to a knock yet, so it earns no title.
-    title = "" if own["membership"] == "knock" else state.value(policies.PROFILE)["title"]
+    title = "" if own["membership"] == "knock" else policies.title_of(state)
     return own | {
         "realm_id": state.realm_id,
         "title": title,

@@ -10,11 +10,12 @@ from station.realm import actions, authorization, constraints, standing
 from station.realm.authorization import GRANT, HELD, held_key
 from station.realm.constraints import Constraint
 from station.realm.kind import Attempt, Kind, Need, Write, anyone
+from station.realm.resources import check_confined, check_resource, hidden_scopes, resources_of
 from station.realm.state import Row
 from station.realm.visibility import Viewer
 from station.wire import schema
 from station.wire.canonical import Json, dumps
-from station.wire.ids import kind_of, retype
+from station.wire.ids import kind_of
 from station.wire.refusal import (
     denied,
     not_found,
@@ -29,8 +30,6 @@ from station.wire.schema import Closed, principal_of
 REVOKE = "ak.capability.revoke"
 _WHERE = "$.event.payload.grant"
 _AUDIENCE = "grant_audience"  # In the annex.
-_OBJECTS = ("circle", "strand", "space", "message", "morph", "relation", "view", "event", "invite")
-_ObjectId = Annotated[str, schema.token_form(*_OBJECTS)]
 _Action = Annotated[
     str, schema.form("ak(?:\\.[a-z0-9_]+)+", "an action like ak.message.create", max_length=128)
 ]
@@ -69,31 +68,6 @@ class End(Closed, frozen=True):
     reason: str | UnsetType = UNSET
 
 
-def _id_member(kind: str) -> str:
-    return {"*": "realm_id", "object": "object_ref"}.get(kind, f"{kind}_id")
-
-
-def resources_of(grant: Json) -> list[str]:
-    """The IDs of what a grant is over."""
-    named = (r.get(_id_member(r["kind"]), grant["realm_id"]) for r in grant["resources"])
-    return list(dict.fromkeys(named))
-
-
-def _check_resource(resource: dict[str, str], realm_id: str, where: str) -> None:
-    kind = resource.get("kind", "")
-    if kind not in ("realm", "*", "object", *_OBJECTS):
-        raise violation(f"{where}.kind: must be realm, *, object or one of {', '.join(_OBJECTS)}")
-    member = _id_member(kind)
-    if resource.keys() - {"kind", "realm_id", member}:
-        raise violation(f"{where}: a {kind} resource has only kind, realm_id and its own ID")
-    if resource.get("realm_id", realm_id) != realm_id:
-        raise violation(f"{where}.realm_id: must be the Event's Realm")
-    if member != "realm_id":
-        named = schema.convert(resource.get(member), _ObjectId, f"{where}.{member}")
-        if kind not in ("object", kind_of(named)):
-            raise violation(f"{where}.{member}: must be the ID of a {kind}")
-
-
 def _check_shape(attempt: Attempt, grant: Json) -> None:
     event, limits = attempt.event, attempt.settings.limits
     if len(grant.get("constraints", ())) > limits.capability_constraints:
@@ -103,7 +77,7 @@ def _check_shape(attempt: Attempt, grant: Json) -> None:
     if grant["realm_id"] != event.realm_id or grant["issuer_id"] != event.actor:
         raise violation(f"{_WHERE}: realm_id and issuer_id must be the Event's Realm and actor")
     for index, resource in enumerate(grant["resources"]):
-        _check_resource(resource, event.realm_id, f"{_WHERE}.resources[{index}]")
+        check_resource(resource, event.realm_id, f"{_WHERE}.resources[{index}]")
     for index, constraint in enumerate(grant.get("constraints", ())):
         constraints.check_shape(constraint, f"{_WHERE}.constraints[{index}]")
     if not {actions.CIRCLE_MANAGE, actions.CIRCLE_MEMBER_MANAGE}.isdisjoint(grant["actions"]) and (
@@ -115,33 +89,10 @@ def _check_shape(attempt: Attempt, grant: Json) -> None:
         raise violation(f"{_WHERE}.resources: a grant to manage a Circle must name that Circle")
 
 
-def _hidden_scopes(attempt: Attempt, viewer: Viewer, grant: Json) -> dict[str, str]:
-    """The Circle or Sidecar of each object that a grant names.
-
-    Only what the issuer can see counts, and a Circle counts whether or not it exists, so that
-    the outcome tells the issuer nothing.
-    """
-    named = resources_of(grant) + [
-        object_id
-        for constraint in grant.get("constraints", ())
-        for member in ("allowed_circle_ids", "allowed_strand_ids", "denied_strand_ids")
-        for object_id in constraint.get(member, ())
-    ]
-    scopes = {}
-    for object_id in set(named) - {grant["realm_id"]}:
-        if kind_of(object_id) == "circle":
-            scopes[object_id] = object_id
-        elif found := attempt.state.logged(retype(object_id, "event")):
-            stream = found.event.stream
-            if stream != grant["realm_id"] and viewer.floor(stream):
-                scopes[object_id] = stream
-    return scopes
-
-
 def _check_issue(attempt: Attempt, payload: Issue) -> None:
     state, grant = attempt.state, attempt.event.payload["grant"]
     _check_shape(attempt, grant)
-    scopes = _hidden_scopes(attempt, Viewer(state, attempt.event.principal), grant)
+    scopes = hidden_scopes(attempt, Viewer(state, attempt.event.principal), grant)
     audiences: set[str | None] = set(scopes.values())
     parents = []
     for ref in payload.grant.issuer_authority_refs:
@@ -163,23 +114,8 @@ def _check_issue(attempt: Attempt, payload: Issue) -> None:
         detail = "a grant is shown only within the Circle that it concerns, so make one for each"
         raise precondition("scope_incomparable", detail)
     if audiences:
-        _check_confined(attempt, grant, scopes)
+        check_confined(attempt, grant, scopes)
         attempt.annex = {_AUDIENCE: audiences.pop()}
-
-
-def _check_confined(attempt: Attempt, grant: Json, scopes: dict[str, str]) -> None:
-    """Not even the root controller sees or revokes a hidden grant, so it stays in its Circle."""
-    chain = authorization.lineage(attempt.state, grant) or ()
-    bounds = [resources_of(grant)] + [
-        constraint[member]
-        for link in chain
-        for constraint in constraints.of_kind(link, "scope_limitation")
-        for member in ("allowed_circle_ids", "allowed_strand_ids")
-        if member in constraint
-    ]
-    if not any(all(kind_of(id) == "circle" or id in scopes for id in ids) for ids in bounds):
-        detail = "a grant that concerns a Circle is hidden in it, so it must reach nothing outside"
-        raise precondition("scope_incomparable", detail)
 
 
 def _check_root(attempt: Attempt, ref: RootRef) -> None:

@@ -9,6 +9,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 
 from station.realm import joining, standing
 from station.realm.kind import Attempt, Kind, Write
+from station.realm.state import State
 from station.wire import schema
 from station.wire.refusal import precondition, stale
 from station.wire.schema import Closed
@@ -56,6 +57,10 @@ class Alias(Closed, frozen=True):
 
 class Services(Closed, frozen=True):
     services: list[Any]
+
+
+def title_of(state: State) -> str:
+    return str(state.value(PROFILE, default={}).get("title", ""))
 
 
 def _check_bundle(attempt: Attempt, payload: Bundle) -> None:

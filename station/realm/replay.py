@@ -16,7 +16,7 @@ from station.realm.messages import _ERASED
 from station.realm.projection import Projection
 from station.realm.record import Examined
 from station.realm.state import MESSAGE, Draft, State
-from station.wire.bundle import check_transition, first_governor
+from station.wire.bundle import check_transition, first_governor, governor_before
 from station.wire.canonical import Json, dumps
 from station.wire.commit import Governor, check_follows
 from station.wire.ids import digest, retype
@@ -52,12 +52,7 @@ class Replay(ABC):
         """`governor` is the state's current one, and `passed` the transitions that led to it."""
         self.state = state
         self._transitions = list(passed)  # Those passed, and then those that lie ahead.
-        self.chain: list[Governor] = []  # Each generation's governor, so far.
-        authority_ref = retype(state.realm_id, "event")
-        for generation, transition in enumerate(passed):
-            handoff = transition["handoff"]
-            self.chain.append(Governor(handoff["from_service_id"], generation, authority_ref))
-            authority_ref = handoff["handoff_id"]
+        self.chain = list(map(governor_before, passed))  # Each generation's governor, so far.
         if governor:
             self.chain.append(governor)
 

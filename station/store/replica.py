@@ -12,7 +12,7 @@ from station.store.realms import Standing, StoredRealm
 from station.store.transaction import Record, Transaction
 from station.wire.canonical import Json, dumps, loads
 from station.wire.commit import Governor, split_entry
-from station.wire.refusal import not_found, precondition
+from station.wire.refusal import not_found, precondition, too_many
 from station.wire.times import millis
 
 
@@ -50,9 +50,11 @@ def append(
     which `Equivocation` is one, should leave the job: that undoes the records before it.
 
     A Realm that this creates or hands over is left as a MIRROR, or RESTORED if it is this
-    Station's own to govern. The caller checks that there is room.
+    Station's own to govern.
     """
     (station_id,) = txn.query("SELECT service_id FROM station").fetchone()
+    if records:
+        txn.require_room()
     realm = txn.realm(realm_id)
     if realm is None:
         if not records:
@@ -60,7 +62,11 @@ def append(
         first = records[0]
         standing = _standing(first.signer, station_id)
         realm = txn.unborn(realm_id, first.event.principal, standing, first.signer)
-    return _Appending(txn, realm, station_id).run(records, transitions, last)
+    before, most = txn.stream_count, txn.settings.limits.streams_per_station
+    taken = _Appending(txn, realm, station_id).run(records, transitions, last)
+    if txn.stream_count > max(most, before):
+        raise too_many("streams on this Station", "streams_per_station", most)
+    return taken
 
 
 def _standing(governor: Governor, station_id: str) -> Standing:

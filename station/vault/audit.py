@@ -12,10 +12,9 @@ import rfc8785
 
 from station.realm import snapshot
 from station.realm.kind import Write
-from station.realm.policies import PROFILE
+from station.realm.policies import title_of
 from station.realm.record import Examined, LogRecord, examine, signer_of
 from station.realm.replay import Equivocation, Rebuild
-from station.realm.state import State
 from station.vault.findings import Demands, Erased, Fault, Proved
 from station.wire.canonical import Json, loads
 from station.wire.keys import Key
@@ -175,10 +174,6 @@ class Audit(Rebuild):
 
 def place_of(commit: Json) -> tuple[str, int]:
     return stream_of(commit["stream_ref"]), commit["stream_position"]
-
-
-def title_of(state: State) -> str:
-    return str(state.value(PROFILE, default={}).get("title", ""))
 
 
 def unmet(demands: Demands, vouched_by: str, realm_ids: Sequence[str]) -> Iterator[Fault]:
