@@ -61,6 +61,10 @@ def connected(command: Callable[..., Awaitable[None]]) -> Command:
     def run(url: str | None, key_name: str | None, as_json: bool, **arguments: Any) -> None:
         import asyncio
 
+        from station import trust
+
+        trust.import_aiohttp()
+
         from station.cli.failures import explained
         from station.cli.home import Home
         from station.cli.session import Session
