@@ -159,6 +159,8 @@ async def set_rules(
 async def transfer(session: Session, realm_name: str, person: str, yes: bool) -> None:
     """Hand root control to a member. You stay, as a writer."""
     found = await session.realm(realm_name)
+    if await found.admin.controller() != found.client.key.id:
+        raise ValueError("your key does not have root control: `station member list` shows who has")
     heir = await session.person(found, person)
     name = session.who(heir, found)
     if not yes:

@@ -59,6 +59,7 @@ def test_an_owner_hands_over_and_can_then_leave(owner, guest):
     assert rights(owner)[owner.did] == ["root"]
     owner("realm", "transfer", "Notes", "guest", input="y\n")
     assert rights(owner) == {owner.did: ["writer"], guest.did: ["root"]}
+    assert "not have root control" in owner.fails("realm", "transfer", "Notes", "you", "--yes")
     owner("leave", "Notes", "--yes")
 
 
