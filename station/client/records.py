@@ -8,8 +8,16 @@ from typing import Any
 from station.client.objects import Filters, Item, Objects, id_of, setting
 from station.client.results import Receipt
 from station.client.values import given
-from station.realm.morphs import DELETE, MORPH
+from station.realm.morphs import DELETE, MORPH, Morph
 from station.realm.strands import STRAND
+
+
+def _sort_path(path: str) -> str:
+    """A name that is no member of a record is one of its fields, as it is in `where`."""
+    name = path.removeprefix("-")
+    if name.partition(".")[0] in ("id", *Morph.__struct_fields__):
+        return path
+    return f"{path.removesuffix(name)}fields.{name}"
 
 
 class Records(Objects):
@@ -61,7 +69,7 @@ class Records(Objects):
             filters=[*equal, *filters],
             space=space,
             relation=relation,
-            order_by=order_by,
+            order_by=list(map(_sort_path, [order_by] if isinstance(order_by, str) else order_by)),
             archived=archived,
             limit=limit,
         )

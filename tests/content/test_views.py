@@ -79,6 +79,7 @@ async def test_a_query_by_kind_space_relation_and_field(realm):
     await realm.relations.create(b, "depends_on", c)
     find = realm.records.find
     assert await find("task", order_by=["fields.p", "-fields.n"]) == [c, a, b]
+    assert await find("task", order_by=["p", "-n"]) == [c, a, b]
     assert await find("task", {"p": "x"}, limit=1) == [a]
     assert await find(space=home) == [a, note]
     assert await find(relation={"kind": "depends_on", "source_ref": a.id}) == [b]
