@@ -178,3 +178,16 @@ async def test_an_unusual_folder_name(make_station, connect, tmp_path):
         client = await connect(await make_station(data_dir=parent / again), OWNER)
         assert await texts(await client.realm(realm.id)) == ["hello"]
     assert {path.name for path in parent.iterdir()} == {name, f"{name}.zip", f"{name} 2"}
+
+
+async def test_a_backup_has_the_settings_that_the_station_last_used(make_station, folder, tmp_path):
+    async def saved_after_running(config):
+        await (await make_station(data_dir=folder, config=config)).close()
+        await beside("backup", tmp_path / "b", "--force", "--data-dir", folder)
+        with zipfile.ZipFile(tmp_path / "b") as zipped:
+            return zipped.read("station.toml")
+
+    (folder / "station.toml").write_bytes(b"# in the folder")
+    (tmp_path / "Zoë.toml").write_bytes(b"# elsewhere")
+    assert await saved_after_running(tmp_path / "Zoë.toml") == b"# elsewhere"
+    assert await saved_after_running(None) == b"# in the folder"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 
@@ -206,3 +207,32 @@ async def test_an_encrypted_realm_goes_on_from_an_archive(past, connect, tmp_pat
     await past.run("reopen", party.seat.scope.id, "--yes")
     await party.seat.commit()
     assert_kept(past.folder, [await party.seat.send()])
+
+
+async def test_an_archive_shows_a_station_that_it_went_back_unnoticed(past, open_realm, tmp_path):
+    async def copy(source, target):
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(source, target)
+
+    await past.restart(lambda: copy(past.folder, tmp_path / "image"))
+    lost = await (await open_realm()).send("after the image")
+    await past.run("export", "Notes", tmp_path / "archive")
+    await past.restart(lambda: copy(tmp_path / "image", past.folder))
+    await past.run("import", tmp_path / "archive")
+    await past.run("reopen", "Notes", "--yes")
+    assert_kept(past.folder, [lost, await (await open_realm()).send("next")])
+
+
+async def test_a_second_old_copy_is_noticed_too(past, open_realm, tmp_path):
+    database = past.folder / "station.db"
+
+    async def copy(source, target):
+        shutil.copy(source, target)
+
+    for name in ("older", "newer"):
+        await past.restart(partial(copy, database, tmp_path / name))
+        await (await open_realm()).send(f"after the {name} copy")
+    for name in ("older", "newer"):
+        await past.restart(partial(copy, tmp_path / name, database))
+        with refused("failed_precondition", "realm_read_only"):
+            await (await open_realm()).send("in a position that is taken")
