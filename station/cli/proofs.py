@@ -191,7 +191,7 @@ def export(
 
 def _pick(offline: Offline, wanted: str) -> str:
     from station.cli.session import pick
-    from station.vault.audit import title_of
+    from station.realm.policies import title_of
 
     titles = {h.id: title_of(offline.realm(h.id)) for h in offline.tables.headers()}
     return pick("Realm", wanted, titles, "station verify")
