@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from station.authority.core import Core
@@ -14,6 +16,8 @@ from station.wire.canonical import Json
 from station.wire.event import check_id, check_proof, read_event
 from station.wire.ids import digest
 from station.wire.refusal import Refusal, denied
+
+_TURN_SECONDS = 0.03  # Of the writer's CPU, after which a pipeline lets other writes go first.
 
 
 def examine(json: Any, limits: Limits, where: str = "$.event") -> Candidate:
@@ -77,14 +81,34 @@ class Intake:
 
     async def commit_run(self, run: Sequence[Candidate]) -> tuple[list[Outcome], Refusal | None]:
         """Commit Events in order, each by itself, as far as the first refusal."""
+        outcomes: list[Outcome] = []
+        refusal = None
+        while refusal is None and (rest := run[len(outcomes) :]):
+            event_ids = [candidate.event.id for candidate in rest]
+            try:
+                more, refusal = await self._core.write(partial(self._commit_some, rest), event_ids)
+            except Refusal as failure:
+                if not outcomes:
+                    raise
+                return outcomes, failure
+            outcomes += more
+        return outcomes, refusal
 
-        def job(txn: Transaction) -> tuple[list[Outcome], Refusal | None]:
-            outcomes = []
-            for candidate in run:
-                try:
-                    outcomes.append(self._core.ledger.commit(txn, candidate))
-                except Refusal as refusal:
-                    return outcomes, refusal
-            return outcomes, None
-
-        return await self._core.write(job, [candidate.event.id for candidate in run])
+    def _commit_some(
+        self, run: Sequence[Candidate], txn: Transaction
+    ) -> tuple[list[Outcome], Refusal | None]:
+        """At least one, and no more than other writers can be asked to wait for."""
+        outcomes, size, deadline = [], 0, time.thread_time() + _TURN_SECONDS
+        for candidate in run:
+            try:
+                outcomes.append(self._core.ledger.commit(txn, candidate))
+            except Refusal as refusal:
+                return outcomes, refusal
+            size += len(candidate.event.raw)
+            if (
+                size > self._limits.event_bytes
+                or txn.erasable <= 0
+                or time.thread_time() > deadline
+            ):
+                break
+        return outcomes, None

@@ -24,6 +24,7 @@ _WHITESPACE = b" \t\r\n"
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _SLICE = 1 << 18  # The pre-scan's step, so that other threads get their turn.
+_TEXT_SLICE = 1 << 14  # Likewise for checking normalisation, in characters.
 
 
 def dumps(value: Any) -> bytes:
@@ -139,11 +140,30 @@ def _check_text(document: str, value: Any) -> None:
         raise Refusal(Code.JSON_INVALID, "text may not hold U+FEFF (a byte-order mark)")
     # The last letter of an escape can combine with the character after it, so a document
     # that fails as a whole is judged string by string.
-    if unicodedata.is_normalized("NFC", document):
+    if is_nfc(document):
         return
     for text in _strings(value):
-        if not unicodedata.is_normalized("NFC", text):
+        if not is_nfc(text):
             raise Refusal(Code.JSON_INVALID, f"text must be in Unicode NFC: {text[:40]!a}")
+
+
+def is_nfc(text: str, step: int = _TEXT_SLICE) -> bool:
+    """Whether text is in NFC, judged `step` characters at a time."""
+    if len(text) <= step:
+        return unicodedata.is_normalized("NFC", text)
+    context = ""
+    for start in range(0, len(text), step):
+        piece = context + text[start : start + step]
+        if not unicodedata.is_normalized("NFC", piece):
+            return False
+        # What follows depends only on the last starter, and the first mark of each class after it.
+        by_class = {}
+        for character in reversed(piece):
+            by_class[unicodedata.combining(character)] = character
+            if 0 in by_class:
+                break
+        context = "".join(reversed(by_class.values()))
+    return True
 
 
 def _walk(value: Any) -> Iterator[Any]:
