@@ -5,6 +5,7 @@ import runpy
 import shutil
 import signal
 from contextlib import ExitStack
+from functools import partial
 from subprocess import PIPE, Popen
 
 import pytest
@@ -95,7 +96,10 @@ def test_following_outlasts_a_restart_and_ends_quietly(user, tmp_path):
                 owner("send", "Notes", text)
             command = [*COMMAND, "log", "Notes", "--follow", "-n", "1"]
             env = environment(**owner.env | {"STATION_KEY": "default"})
-            child = stack.enter_context(Popen(command, env=env, stdout=PIPE, stderr=PIPE))
+            # A shell's background job ignores SIGINT, and its children inherit that.
+            heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+            child = Popen(command, env=env, stdout=PIPE, stderr=PIPE, preexec_fn=heed)
+            stack.enter_context(child)
             stack.callback(child.kill)
             assert b"before" in child.stdout.readline()
             owner("send", "Notes", "during")
