@@ -95,6 +95,7 @@ RUNNING = """
 * prune {realm} --before {head} --yes
   handoff {realm} --cancel --data-dir {data}
 * handoff {realm} --to {peer} --data-dir {data}
+  realm transfer Secret {member} --yes
   recovery setup Neu {tmp}/recovery.key
   recovery use Neu {tmp}/recovery.key --yes --key guest
   realm forget Neu
@@ -136,6 +137,8 @@ async def prepare(served, other, n):
         await realm.admin.set_join_rule("knock")
         client = await stack.enter_async_context(Client(served.url, knocker))
         await client.knock(realm.members.link())
+        others = await world.seat.scope.members.all()
+        member = next(one for one in others if one.id != world.client.key.id)
         grant = await realm.grants.give(world.deep.client.key, "ak.realm.profile")
     keyfile.save(tmp / "owner.key", world.client.key, PASSPHRASE)
     keyfile.save(tmp / "guest.key", guest, PASSPHRASE)
@@ -157,6 +160,7 @@ async def prepare(served, other, n):
         "blob": world.blob.ref,
         "grant": grant.object_id("grant"),
         "deep": world.deep.client.key.did,
+        "member": member.id,
         "guest": guest.did,
         "knocker": knocker.did,
         "stranger": Key.generate().did,

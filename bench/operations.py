@@ -64,6 +64,7 @@ class World:
             self.deep = await bring_in(self.deep, role)
         self.message, self.box = await realm.send(prose()), await client.mail.open()
         self.task = await realm.records.create("task", {"title": prose(80)})
+        self.space = await realm.spaces.create("Ort")
         secret = await client.create_realm("Secret")
         self.seat = Seat(Person(secret), secret)
         await self.seat.create()
@@ -71,7 +72,8 @@ class World:
             member = await bring_in(realm, "writer")
             await member.reactions.add(self.message, "👍")
             await realm.circles.create(prose(60), [member.client.key])
-            await realm.relations.create(self.task, "belongs_to", await realm.spaces.create("Ort"))
+            note = await realm.records.create("note")
+            await realm.relations.create(note, "belongs_to", self.space)
             self.blob = await realm.blobs.upload(os.urandom(100_000), filename="größe.bin")
             await self.seat.add(Person(await bring_in(self.seat.scope, "writer")))
             await self.seat.person.publish()
@@ -136,7 +138,7 @@ def cases(w):
         "list_circles": (MORE, realm.circles.all),
         "list_grants": (SAME, lambda: realm.grants.of(w.deep.client.key)),
         "query_view": (MORE, lambda: realm.views.page(page, limit=20)),
-        "list_relations": (MORE, lambda: realm.relations.find(w.task)),
+        "list_relations": (MORE, lambda: realm.relations.find(w.space)),
         "get_reactions": (MORE, lambda: realm.reactions.of(w.message)),
         "mirror_log": (MORE, lambda: w.fetch(feed.LOG, here | {"after": None})),
         "mirror_part": (
