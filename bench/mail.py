@@ -9,13 +9,14 @@ import os
 import statistics
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from uuid import uuid7
 
 from bench import load
 from bench.harness import server
 from station import Client, Key
 from station.client.mail import SEND
 from station.registry import defaults
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 
 BATCH = 100
 QUOTAS = defaults().storage
@@ -53,7 +54,7 @@ async def requests(sender, boxes, count, size, run_length=1):
     frame = await load.framer(sender, "POST", SEND)
     items = (
         {
-            "message_id": f"ak:device_message:{uuid7(sender.clock())}",
+            "message_id": f"ak:device_message:{uuid7()}",
             "principal_id": owner,
             "device_id": box.device_id,
             "content_b64": b64(os.urandom(1024)),

@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import os
 from types import SimpleNamespace
+from uuid import uuid7
 
 from bench import load
 from bench.access import circle_requests
@@ -21,7 +22,7 @@ from station.client.mail import QUEUE, SEND
 from station.client.objects import QUERY
 from station.client.realm import SNAPSHOT, USAGE
 from station.client.scope import ROWS
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 from tests.mls.party import Person, Seat
 
 LARGE = 256 * 1024
@@ -159,7 +160,7 @@ async def largest_mail(s):
     """Sent, and then read."""
     device = (await s.client.mail.open()).device_id
     letter = {
-        "message_id": f"ak:device_message:{uuid7(s.client.clock())}",
+        "message_id": f"ak:device_message:{uuid7()}",
         "principal_id": s.client.key.id,
         "device_id": device,
         "content_b64": b64(os.urandom(s.client.limits.mail_bytes)),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+lazy from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -145,7 +146,6 @@ def _table(where: str, value: object) -> Mapping[str, Any]:
 def _known(prefix: str, key: str, names: Collection[str]) -> None:
     if key in names:
         return
-    from difflib import get_close_matches
 
     # A right name under the wrong heading is as common as a misspelling.
     homes = [name for name, table in document()["tables"].items() if key in table["settings"]]

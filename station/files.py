@@ -1,7 +1,5 @@
 """Files that are private to their user and survive a power cut."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -3,18 +3,18 @@
 Every run of pytest imports this module, so the Station itself is imported at first use.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from http.client import HTTPConnection
 
 import pytest
 
-if TYPE_CHECKING:
-    from station.server import Station
+lazy from station.ephemeral import EphemeralStation
+lazy from station.server import Station
+lazy from station.wire.refusal import Refusal
 
 
 class Peer:
@@ -49,10 +49,6 @@ class Peer:
         self._call("PUT", "clock", {"advance_ms": round(seconds * 1000)})
 
     def _call(self, method: str, name: str, body: object = None) -> Any:
-        from http.client import HTTPConnection
-
-        from station.wire.refusal import Refusal
-
         with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
             data = None if body is None else json.dumps(body)
             connection.request(method, f"/_station/dev/{name}", data)
@@ -66,8 +62,6 @@ class Peer:
 @pytest.fixture
 def make_ephemeral_station() -> Iterator[Callable[..., Peer]]:
     """`make_ephemeral_station(seed=1, overrides={"limits": {...}})` starts one for this test."""
-    from station.ephemeral import EphemeralStation
-
     with ExitStack() as stack:
         yield lambda **options: Peer(stack.enter_context(EphemeralStation.background(**options)))
 

@@ -1,7 +1,5 @@
 """The system's certificate authorities, which are read only once something speaks HTTPS."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from functools import cache

@@ -26,7 +26,7 @@ def set_up():
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("station needs Python 3.11 or later")
+    if sys.version_info < (3, 15):  # noqa: UP036
+        sys.exit("station needs Python 3.15 or later")
     set_up()
     sys.exit(subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", *sys.argv[1:]], cwd=ROOT))

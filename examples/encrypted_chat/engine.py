@@ -19,7 +19,7 @@ class MlsError(Exception):
 def missing():
     """What has to be installed before an engine can run, if anything."""
     if not shutil.which("node"):
-        return "install Node.js 20.19 or later"
+        return "install Node.js 26 or later"
     if not (FOLDER / "node_modules" / "ts-mls").is_dir():
         return f"run `npm ci` in {FOLDER}"
     return None

@@ -1,7 +1,8 @@
 """One device in an encrypted chat: the Station's client on one side, ts-mls on the other."""
 
+from uuid import uuid7
+
 from station.client.mls import message_of
-from station.wire.ids import uuid7
 
 from .engine import MlsError
 
@@ -15,7 +16,7 @@ class Member:
     def __init__(self, client, engine):
         self.client = client
         self.id = client.key.id
-        self.device_id = f"ak:device:{uuid7(client.clock())}"
+        self.device_id = f"ak:device:{uuid7()}"
         self.engine = engine
         self.heard = []
         self.scope = None
@@ -83,7 +84,7 @@ class Member:
         # The Station can't tell ciphertext from noise, and noise must not end the conversation.
         try:
             return (await self.engine("decrypt", message=message))["plaintext"].decode()
-        except (MlsError, UnicodeDecodeError):
+        except MlsError, UnicodeDecodeError:
             return None
 
     async def _commit(self, operation, claims=(), **arguments):

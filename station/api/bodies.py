@@ -85,7 +85,7 @@ class Bodies:
             finally:
                 self.incoming.release(spool.size)
 
-    async def slices(self, body: bytes) -> AsyncGenerator[bytes, None]:
+    async def slices(self, body: bytes) -> AsyncGenerator[bytes]:
         """A large answer, from memory while that has room, and else by way of the disk."""
         size = len(body)
         if not self.outgoing.take(size):

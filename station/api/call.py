@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Call:
     """A handler starts with a slot, and keeps it until it returns or calls `release`."""
 
-    operation: "Operation"
+    operation: Operation
     params: Mapping[str, str]  # The path's {name} segments.
     peer = ""  # The session's DID core; empty on a public operation called without one.
     json: Any = None  # The body as parsed,
@@ -34,7 +34,7 @@ class Call:
     forwarded_group: str | None = None  # The address that a proxy's request counts against.
     _admitted = False
 
-    def __init__(self, door: "Door", request: web.BaseRequest, connection: Connection) -> None:
+    def __init__(self, door: Door, request: web.BaseRequest, connection: Connection) -> None:
         self.door = door
         self.authority: Authority = door.authority
         self.settings: Settings = door.settings

@@ -54,7 +54,7 @@ def _long_head(limits: Limits) -> Refusal:
 
 
 class Connection(web.RequestHandler):
-    def __init__(self, listener: "Listener", address: addresses.Address, proxy: bool) -> None:
+    def __init__(self, listener: Listener, address: addresses.Address, proxy: bool) -> None:
         settings = listener.settings
         limits = settings.limits
         super().__init__(

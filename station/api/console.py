@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
+lazy from importlib.resources import files
 
 import msgspec
 from aiohttp import web
@@ -47,7 +48,6 @@ class _Search(Closed, frozen=True):
 
 
 async def _file(name: str, media_type: str, door: Door, request: web.BaseRequest) -> Reply:
-    from importlib.resources import files
 
     body = files(__package__).joinpath("static", name).read_bytes()
     return Reply(body, 200, f"{media_type}; charset=utf-8", {"Content-Security-Policy": _POLICY})

@@ -53,7 +53,7 @@ class Door:
         self,
         sock: socket.socket,
         tls: ssl.SSLContext | None,
-        authority: "Authority",
+        authority: Authority,
         settings: Settings,
         folder: Path,
         operations: Sequence[Operation],

@@ -137,7 +137,7 @@ class Listener:
                 # A busy loop turns slowly, and one accept a turn would starve newcomers.
                 for _ in range(_ACCEPTS_PER_TURN):
                     self._greet(*self._sock.accept())
-            except (BlockingIOError, ConnectionError):
+            except BlockingIOError, ConnectionError:
                 pass
             except OSError as error:  # Out of descriptors, most likely: don't spin.
                 self._log.report("%s", error)

@@ -30,7 +30,7 @@ class Stream:
     started for a HEAD request or a client that has already left, so take resources inside it.
     """
 
-    chunks: AsyncGenerator[bytes, None]
+    chunks: AsyncGenerator[bytes]
     content_type: str
     status: int = 200
     length: int | None = None
@@ -49,7 +49,7 @@ class Operation:
     id: str  # In full, as in the Arkret-Operation header.
     method: str
     path: str  # In full. Each {name} matches one segment, and lands in `call.params`.
-    handler: Callable[["Call"], Awaitable[Answer]]
+    handler: Callable[[Call], Awaitable[Answer]]
     bucket: BucketName | None = None  # Charged before the body is read; else see `Call.charge`.
     request: Any = None  # The JSON body's type, or None for no JSON body.
     query: Any = None  # A Struct of the query's parameters; a list field takes repeated ones.

@@ -19,6 +19,7 @@ from station.api.problems import problem
 from station.config import split_address
 from station.registry import Rate, document
 from station.wire.refusal import Code, Refusal, denied
+lazy from station.api.metrics import scrape
 
 Page = Callable[[Door], Awaitable[Reply]]
 
@@ -124,7 +125,6 @@ async def refusals(door: Door) -> Reply:
 
 
 async def metrics(door: Door) -> Reply:
-    from station.api.metrics import scrape  # Most Stations are never scraped.
 
     return await scrape(door)
 

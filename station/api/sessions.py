@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from hmac import compare_digest
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import jiter
 from msgspec import UNSET, Meta, Struct
@@ -20,8 +20,6 @@ from station.wire import keys
 from station.wire.ids import unb64
 from station.wire.refusal import Code, Refusal
 from station.wire.schema import Nonce, convert
-
-T = TypeVar("T")
 
 PATH = "/_station/sessions"
 
@@ -67,7 +65,7 @@ def _refused(detail: str, reason: str | None = None) -> Refusal:
     return Refusal(Code.UNAUTHENTICATED, detail, reason=reason)
 
 
-def _read(part: bytes, shape: type[T], where: str) -> T:
+def _read[T](part: bytes, shape: type[T], where: str) -> T:
     """A JWT is plain JSON, not Arkret's profile: its times may have fractions."""
     value = jiter.from_json(part, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="none")
     return convert(value, shape, where)

@@ -1,7 +1,5 @@
 """An open Station without its HTTP: the services, put together over one data folder."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import Self

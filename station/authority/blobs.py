@@ -1,7 +1,5 @@
 """Who may upload, read, presign and delete a Blob."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Iterator
@@ -90,7 +88,7 @@ class Blobs:
             raise not_found("Blob")
         return found
 
-    async def pieces(self, blob_ref: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+    async def pieces(self, blob_ref: str, start: int, stop: int) -> AsyncGenerator[bytes]:
         folder = self._core.store.folder.path
         for offset in range(start, stop, PIECE):
             count = min(PIECE, stop - offset)

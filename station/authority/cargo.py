@@ -1,11 +1,9 @@
 """What a Realm has besides its log: one row for each part, which says how it travels."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from station.authority.core import Core
 from station.authority.peers import Peers
@@ -22,13 +20,11 @@ from station.wire.canonical import Json
 from station.wire.refusal import precondition
 from station.wire.schema import Closed
 
-T = TypeVar("T")
-
 PATH = "/_station/mirror/part"
 
 
 @dataclass(frozen=True, slots=True)
-class Part(Generic[T]):
+class Part[T]:
     name: str
     item: Any  # The type T, to which a peer's answer is held.
     cursor: Any  # The type of `after`.
@@ -57,7 +53,7 @@ def copy_of(txn: Transaction, realm_id: str) -> StoredRealm:
     return realm
 
 
-async def fetch(
+async def fetch[T](
     peers: Peers, source: str, realm_id: str, part: Part[T], after: Any
 ) -> AsyncIterator[tuple[list[T], Any]]:
     """A part's items from a peer, page by page, each page with the cursor after it."""

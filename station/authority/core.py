@@ -1,12 +1,10 @@
 """What every service of the authority is built on."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from station.authority.clock import Clock
 from station.authority.ledger import Ledger
@@ -18,7 +16,6 @@ from station.wire.refusal import Refusal
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _WORKERS = 2  # Only signatures and hashes run beside the GIL, so more would just take turns.
 
@@ -43,7 +40,7 @@ class Core:
         self._tasks: set[asyncio.Task[Any]] = set()
         self.spawn(self._sweep())
 
-    def offload(self, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    def offload[T](self, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Do work that would hold up the event loop on another thread."""
         return asyncio.get_running_loop().run_in_executor(self._workers, work, *args)
 
@@ -52,7 +49,7 @@ class Core:
         until = self.clock.now() + int(self.settings.sessions.cursor_lifetime * 1000)
         return self.cursors.seal(place, binding, until)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run in the background. The task is cancelled, and waited for, before storage closes."""
         task = asyncio.create_task(work)
         self._tasks.add(task)

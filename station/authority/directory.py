@@ -3,8 +3,6 @@
 Each is in the order of its IDs, and a page goes on from the last ID that the one before it showed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from station.authority.core import Core

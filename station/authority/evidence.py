@@ -3,8 +3,6 @@
 What is shown proves itself or is refused, so it doesn't matter who shows it.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 

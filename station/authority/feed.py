@@ -1,7 +1,5 @@
 """Serving a Realm to the peers that mirror it, and knowing how far each has got."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from functools import partial

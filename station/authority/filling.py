@@ -1,7 +1,5 @@
 """Keeping a mirrored Realm's Blobs level with its source's."""
 
-from __future__ import annotations
-
 from contextlib import aclosing
 from functools import partial
 

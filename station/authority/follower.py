@@ -1,7 +1,5 @@
 """Keeping one Realm level with its copy at a peer, and verifying all of it on the way in."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from functools import partial

@@ -4,8 +4,6 @@ A cursor is a sealed place in the log, which subscribers share, followed by a sh
 that ties it to one caller and selector.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from hashlib import blake2b
 from hmac import compare_digest

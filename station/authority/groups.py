@@ -6,8 +6,6 @@ the base still stands. An epoch is named by the Event that made it, so a state t
 that name is the right one however long ago it was read.
 """
 
-from __future__ import annotations
-
 from station.authority import standing as governing
 from station.authority.blobs import Blobs
 from station.authority.core import Core

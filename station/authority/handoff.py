@@ -10,8 +10,6 @@ The peer writes only once it holds this Station's signature, and that leaves her
 transaction that closes the Realm for good. So there are never two writers.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

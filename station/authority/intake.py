@@ -1,7 +1,5 @@
 """Taking in Events: the checks that need no state, and then the wait for the sequencer."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from functools import partial

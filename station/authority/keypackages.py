@@ -1,8 +1,7 @@
 """The KeyPackage ledger. Claims are made by the one writer, so no package goes out twice."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from uuid import uuid7
 
 from station.authority.core import Core
 from station.authority.standing import read_only
@@ -15,7 +14,7 @@ from station.store.keypackages import Claim, Suitable
 from station.store.realms import Standing, StoredRealm, Tables
 from station.store.transaction import Transaction, out_of_room
 from station.wire.canonical import Json, dumps
-from station.wire.ids import b64, digest, uuid7
+from station.wire.ids import b64, digest
 from station.wire.refusal import Code, Refusal, denied, too_many, violation
 from station.wire.times import millis, timestamp
 
@@ -138,7 +137,7 @@ class KeyPackages:
         claimed = []
         for device, package in self._choose(txn, request, among):
             times = txn.now, min(until, package.expires_at)
-            claim_id = f"ak:keypackage_claim:{uuid7(txn.now)}"
+            claim_id = f"ak:keypackage_claim:{uuid7()}"
             claimed.append((Claim(claim_id, *terms, device, package.ref, *times), package))
         keypackages.reserve(txn, [claim for claim, _ in claimed])
         return claimed

@@ -3,8 +3,6 @@
 Everything here runs on the writer's thread. A refusal drops the Draft, and so leaves no trace.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

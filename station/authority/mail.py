@@ -1,7 +1,5 @@
 """Mailboxes: sending, reading, acknowledging and expiry. Reading removes nothing."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The Realms that this Station follows: starting, keeping at it, removing, and reporting."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,30 +1,25 @@
 """Calling other Stations. Only those that the operator has named, with a URL, are ever called."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import msgspec
+lazy from aiohttp import ClientResponse
 
 from station import registry
 from station.authority.core import Core
 from station.wire import cbor, keys, schema
 from station.wire.canonical import Json, dumps, parse
 from station.wire.refusal import Code, Refusal, precondition, too_large
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
-
-    from station.client.connection import Connection
+lazy from station.client.connection import Connection
+lazy from station.client.errors import Unverified
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 CBOR_TYPE = "application/cbor"
 _JSON = {"Content-Type": "application/json"}
@@ -50,14 +45,12 @@ class Peers:
     def _connection(self, peer_id: str) -> Connection:
         """It waits out a rate limit, and gives up early on the rest, for its user to report."""
         if peer_id not in self._connections:
-            from station.client.connection import Connection
-
             url, core = self.urls[self.named(peer_id)], self._core
             options = msgspec.structs.replace(core.settings.client, retries=1)
             self._connections[peer_id] = Connection(url, core.key, peer_id, options)
         return self._connections[peer_id]
 
-    async def call(self, peer_id: str, path: str, body: Json, shape: type[T]) -> T:
+    async def call[T](self, peer_id: str, path: str, body: Json, shape: type[T]) -> T:
         """Send JSON to a peer, and hold its answer, in JSON or CBOR, to a type."""
         limits, data = registry.defaults().limits, bytearray()
         async with self._post(peer_id, path, body) as response:
@@ -77,7 +70,7 @@ class Peers:
             value = parse(bytes(data), limits) if data else None
         return schema.convert(value, shape, "the peer's answer")
 
-    async def stream(self, peer_id: str, path: str, body: Json) -> AsyncGenerator[bytes, None]:
+    async def stream(self, peer_id: str, path: str, body: Json) -> AsyncGenerator[bytes]:
         async with self._post(peer_id, path, body) as response:
             while chunk := await response.content.readany():
                 yield chunk
@@ -94,8 +87,6 @@ class Peers:
 
 def as_refusal(failure: Exception) -> Refusal:
     """Whatever went wrong in work with a peer, in a form to pass on."""
-    from station.client.errors import Unverified
-
     if isinstance(failure, Refusal):
         return failure
     if isinstance(failure, Unverified):

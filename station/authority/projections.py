@@ -1,7 +1,5 @@
 """Whole Realms in memory, for the reads that need every row. A cache, limited in bytes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Registering a device at a push gateway, and the routes that its owner sets on it."""
 
-from __future__ import annotations
-
 import hmac
 from typing import Annotated, Literal
 

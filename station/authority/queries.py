@@ -1,7 +1,5 @@
 """Views, Relation listings and reactions, as far as the caller may see them."""
 
-from __future__ import annotations
-
 from station.authority.core import Core
 from station.authority.projections import open_realm
 from station.authority.reads import Reads

@@ -1,7 +1,5 @@
 """Reading a Realm's log and rows, as far as the caller may see them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from station.authority import standing

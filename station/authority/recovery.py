@@ -1,7 +1,5 @@
 """Bringing a restored Realm back: catching up from an archive, and reopening it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import AsyncIterator
 from functools import partial

@@ -1,7 +1,5 @@
 """Carrying out Realms' standing policies, and finishing erasures too large for one transaction."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
@@ -140,7 +138,7 @@ class Retention:
 
     async def _messages(
         self, number: int, start: int, stop: int
-    ) -> AsyncGenerator[tuple[int, str], None]:
+    ) -> AsyncGenerator[tuple[int, str]]:
         for low in range(start, stop, _POSITIONS):
             high = min(low + _POSITIONS, stop)
             look = partial(ageing.messages, stream=number, start=low, stop=high)

@@ -1,13 +1,11 @@
 """Group commit: every write waits here, and all that are waiting share one transaction."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from station.authority.clock import Clock
 from station.store.faults import unavailable
@@ -18,7 +16,6 @@ from station.wire.refusal import Refusal
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _BATCH_EVENTS = 512  # Bounds how long a write can wait behind one transaction.
 
@@ -49,7 +46,7 @@ class Sequencer:
         self._closed = False
         self._task = asyncio.create_task(self._serve())
 
-    def run(
+    def run[T](
         self, job: Callable[[Transaction], T], event_ids: Sequence[str] = ()
     ) -> asyncio.Future[T]:
         """Run `job` on the writer's thread. Its result or refusal comes once it is on disk.

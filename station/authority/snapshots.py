@@ -1,7 +1,5 @@
 """Signed snapshots, and the report on what fills them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a caller is told by a Station that holds a Realm but may not write it."""
 
-from __future__ import annotations
-
 from station.realm.visibility import Viewer
 from station.registry import Settings
 from station.store.faults import unavailable

@@ -5,8 +5,6 @@ burst, and when its access has changed or something was erased. Otherwise it is 
 takes each durable transaction from memory, judged by the answers that it has already had.
 """
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 from collections import deque
@@ -103,7 +101,7 @@ class Subscriber:
         self._queued_bytes = 0
         self._nudge()
 
-    async def frames(self, *, catching_up: bool) -> AsyncGenerator[bytes, None]:
+    async def frames(self, *, catching_up: bool) -> AsyncGenerator[bytes]:
         self._timer = self._loop.call_later(self._settings.subscriptions.heartbeat, self._beat)
         self._hub.enter(self)
         try:
@@ -132,7 +130,7 @@ class Subscriber:
             self._timer.cancel()
             self._hub.leave(self)
 
-    async def _advance(self) -> AsyncGenerator[bytes, None]:
+    async def _advance(self) -> AsyncGenerator[bytes]:
         """The next frames, in pieces, so that nothing large is kept once they have gone."""
         peer, sent, live = self.selector.peer, self._seq, not self._behind
         frames = self._take() if live else await self._read_log()

@@ -1,7 +1,5 @@
 """Telling subscribers of each durable transaction."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Iterator
@@ -53,7 +51,7 @@ class Subscriptions:
 
     async def open(
         self, selector: Selector, cursor: str | None, *, catchup: bool
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         """Check the request. Nothing is held until the frames are first read."""
 
         def look(tables: Tables) -> int:

@@ -4,8 +4,6 @@ Everything that could make this Station refuse is checked before the old one sig
 it only ever answers "not yet", so a signed handoff can always be finished.
 """
 
-from __future__ import annotations
-
 import asyncio
 import shutil
 from functools import partial

@@ -4,8 +4,6 @@ announce (a row with no upload) > place the file > add the upload
 drop the last upload > remove the file > forget the row
 """
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import logging

@@ -4,8 +4,6 @@ A durable transaction only leaves a note of what it touched. A task of its own w
 concerns and posts to their gateways, so no write ever waits for either.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random

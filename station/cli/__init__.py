@@ -1,12 +1,10 @@
 """The `station` command.
 
-A command's module imports only click and `cli.common` at its top, and the rest when it runs, so
-that help answers at once.
+A command's module imports all but click and `cli.common` lazily, so that help answers at once.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
+lazy from difflib import get_close_matches
 
 import click
 
@@ -85,11 +83,9 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            if close := get_close_matches(args[0], _MODULES, n=1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        unknown = args[0] not in _MODULES and not ctx.resilient_parsing
+        if unknown and (close := get_close_matches(args[0], _MODULES, n=1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,10 +1,8 @@
 """Commands that back up a Station, restore it, and bring its Realms back."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 import click
 
@@ -19,10 +17,19 @@ from station.cli.proofs import (
     require_new,
     station_option,
 )
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Client
+lazy from station import files
+lazy from station.api.routes.recovery import ARCHIVES, REOPEN, RESTORED
+lazy from station.cli.failures import UNVERIFIED, Failure, explained
+lazy from station.cli.session import Session, pick
+lazy from station.client import Client
+lazy from station.client.successor import succeed
+lazy from station.vault import backup as backups
+lazy from station.vault.archive import verify_archive
+lazy from station.vault.backup import back_up, rotate
+lazy from station.vault.findings import Demands, Fault, proved
+lazy from station.wire.canonical import loads
+lazy from station.wire.keys import core_of
+lazy from station.wire.refusal import Refusal
 
 _PIECE_BYTES = 1 << 18
 
@@ -57,10 +64,6 @@ def backup(
     The file holds the database, the Blobs, the settings and the Station's private key, and is
     not encrypted. If DEST is a folder, the file goes in it under a dated name.
     """
-    from station import files
-    from station.cli.failures import UNVERIFIED, Failure, explained
-    from station.vault.backup import back_up, rotate
-
     with explained():
         if keep:
             files.make_folder(dest)
@@ -97,10 +100,6 @@ def restore(source: Path, data_dir: Path | None, no_verify: bool, as_json: bool)
     The Station may have signed Commits after the backup was made, so its Realms are read-only
     until `station reopen`. Never run the original and the copy together.
     """
-    from station.cli.failures import UNVERIFIED, Failure, explained
-    from station.vault import backup as backups
-    from station.vault.findings import Fault
-
     folder = folder_of(data_dir)
     try:
         with explained(), output.progress("B", quiet=as_json) as tick:
@@ -130,15 +129,6 @@ async def import_(client: Client, archive: Path, station_id: str | None, as_json
     Station's Realm becomes a read-only copy. The archive must have been sealed by the Realm's
     governor, or by the Station that --station names.
     """
-    import asyncio
-
-    from station.api.routes.recovery import ARCHIVES
-    from station.cli.failures import UNVERIFIED, Failure
-    from station.vault.archive import verify_archive
-    from station.vault.findings import Demands, Fault, proved
-    from station.wire.canonical import loads
-    from station.wire.keys import core_of
-
     sealer = None if station_id is None else core_of(station_id)
     try:
         with output.progress(" Commits", quiet=as_json) as tick:
@@ -181,11 +171,6 @@ async def reopen(
     the Station signs positions a second time, and whoever holds the first Commits can freeze the
     Realm for good. Where Commits are lost, use `station successor`.
     """
-    from station.api.routes.recovery import REOPEN, RESTORED
-    from station.cli.failures import Failure
-    from station.cli.session import pick
-    from station.wire.refusal import Refusal
-
     closed = (await client.call("GET", RESTORED))["items"]
     titles = {item["realm_id"]: item["title"] for item in closed}
     chosen = [pick("restored Realm", name, titles, "station reopen") for name in realm_names]
@@ -229,8 +214,6 @@ async def successor(session: Session, realm_name: str, title: str | None) -> Non
     For its root controller, who signs the copies. Members are invited again with their grants,
     and bans are kept. The old Realm is not written to, and stays readable.
     """
-    from station.client.successor import succeed
-
     old = await session.realm(realm_name)
     with output.progress(" Events", quiet=session.as_json) as tick:
         made = await succeed(old, title=title, progress=tick)

@@ -1,21 +1,18 @@
 """`station blob`: files kept beside a Realm's log."""
 
-from __future__ import annotations
-
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import os
+lazy from dataclasses import asdict
 
 import click
 
 from station.cli import output
 from station.cli.common import UPLOAD, confirm, duration, in_scope, realm_argument, yes_option
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Scope
-    from station.client.blobs import Blob
+lazy from station.cli.session import Session, pick
+lazy from station.client import Scope
+lazy from station.client.blobs import Blob
 
 blob_argument = click.argument("wanted", metavar="BLOB")
 
@@ -35,7 +32,6 @@ async def upload(scope: Scope, file: Path) -> Blob:
 
 
 async def _find(scope: Scope, wanted: str) -> str:
-    from station.cli.session import pick
 
     if re.fullmatch("ak:blob:sha256:[0-9a-f]{64}", wanted):
         return wanted
@@ -49,8 +45,6 @@ async def _find(scope: Scope, wanted: str) -> str:
 @in_scope
 async def put(session: Session, scope: Scope, paths: tuple[Path, ...]) -> None:
     """Upload files, and print their IDs."""
-    from dataclasses import asdict
-
     for path in paths:
         stored = await upload(scope, path)
         session.report(asdict(stored), stored.ref)
@@ -70,8 +64,6 @@ async def put(session: Session, scope: Scope, paths: tuple[Path, ...]) -> None:
 @in_scope
 async def get(session: Session, scope: Scope, wanted: str, file: Path | None) -> None:
     """Download a file, and check it against its ID."""
-    import os
-
     found = await scope.blobs.info(await _find(scope, wanted))
     if file == Path("-"):
         if sys.stdout.isatty():

@@ -1,7 +1,5 @@
 """`station circle`: private streams inside a Realm."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import click

@@ -1,14 +1,19 @@
 """The options that commands share, and the wrappers that run them."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
+lazy import asyncio
 
 import click
+
+lazy from station import trust
+lazy from station.cli.failures import explained
+lazy from station.cli.home import Home
+lazy from station.cli.session import Session
+lazy from station.registry import parse_duration
 
 Command = Callable[..., Any]
 
@@ -43,9 +48,6 @@ def local(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from station.cli.failures import explained
-        from station.cli.home import Home
-
         with explained():
             command(Home.find(), **arguments)
 
@@ -59,15 +61,7 @@ def connected(command: Callable[..., Awaitable[None]]) -> Command:
     @_key_option
     @json_option
     def run(url: str | None, key_name: str | None, as_json: bool, **arguments: Any) -> None:
-        import asyncio
-
-        from station import trust
-
         trust.import_aiohttp()
-
-        from station.cli.failures import explained
-        from station.cli.home import Home
-        from station.cli.session import Session
 
         async def main() -> None:
             async with Session(Home.find(), url, key_name, as_json) as session:
@@ -109,8 +103,6 @@ def confirm(question: str) -> None:
 
 def duration(text: str) -> int:
     """The type of an option such as 90s or 30d, as seconds."""
-    from station.registry import parse_duration
-
     try:
         return round(parse_duration(text))
     except ValueError:

@@ -1,15 +1,17 @@
 """`station config`: checking a station.toml without starting anything."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+lazy from msgspec import to_builtins
 
 from station.cli import output
 from station.cli.common import json_option
+lazy from station.cli.failures import explained
+lazy from station.config import load
+lazy from station.registry import defaults
 
 
 @click.group()
@@ -23,12 +25,6 @@ def config() -> None:
 @json_option
 def check(file: Path, preset: str | None, as_json: bool) -> None:
     """Load FILE as `serve` would, and list what differs from the defaults."""
-    from msgspec import to_builtins
-
-    from station.cli.failures import explained
-    from station.config import load
-    from station.registry import defaults
-
     with explained():
         settings = load(file, preset=preset)
     usual = dict(_flat(to_builtins(defaults())))

@@ -1,17 +1,16 @@
 """`station explain`: where an Event made elsewhere goes wrong."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from station.cli import output
 from station.cli.common import FILE, json_option
-
-if TYPE_CHECKING:
-    from station.realm.diagnosis import Diagnosis
+lazy from station.cli import inputs
+lazy from station.cli.failures import REFUSED, explained
+lazy from station.realm.diagnosis import Diagnosis, diagnose
+lazy from station.registry import defaults
+lazy from station.wire.schema import plain
 
 
 @click.command()
@@ -24,12 +23,6 @@ def explain(file: Path, as_json: bool) -> None:
     or one of those a line, as from `station log --json`. No Station is asked, so what depends on a
     Realm's state, such as grants, is not checked. The exit status is 1 if any Event fails.
     """
-    from station.cli import inputs
-    from station.cli.failures import REFUSED, explained
-    from station.realm.diagnosis import diagnose
-    from station.registry import defaults
-    from station.wire.schema import plain
-
     with explained():
         diagnoses = diagnose(_as_one(inputs.read_text(file)).encode(), defaults().limits)
     for number, diagnosis in enumerate(diagnoses):

@@ -1,7 +1,5 @@
 """Turns what can go wrong into one message that says what to do next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

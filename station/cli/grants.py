@@ -1,17 +1,17 @@
 """`station grant`: who may write what."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+lazy from difflib import get_close_matches
 
 import click
 
 from station.cli.common import connected, duration, person_argument, realm_argument
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Realm
-    from station.client.grants import Grant
+lazy from station.cli.session import Session, pick
+lazy from station.client import Realm
+lazy from station.client.grants import Grant
+lazy from station.client.roles import ROLES
+lazy from station.realm import actions
+lazy from station.realm.grants import REVOKE
+lazy from station.realm.kinds import KINDS
 
 
 @click.group()
@@ -55,12 +55,6 @@ async def give(
 
 def _checked(rights: tuple[str, ...]) -> str | tuple[str, ...]:
     """One role, or actions. A Station takes a grant of any action, so a typo would pass unseen."""
-    from difflib import get_close_matches
-
-    from station.client.roles import ROLES
-    from station.realm import actions
-    from station.realm.kinds import KINDS
-
     if len(rights) == 1 and rights[0] in ROLES:
         return rights[0]
     known = {*KINDS, actions.OWNER, actions.CIRCLE_MANAGE, actions.CIRCLE_MEMBER_MANAGE}
@@ -76,7 +70,6 @@ def _checked(rights: tuple[str, ...]) -> str | tuple[str, ...]:
 
 
 async def _active(realm: Realm) -> list[Grant]:
-    from station.client.grants import Grant
 
     rows = await realm.rows("capability_grant")
     return [Grant(row.value, row.revision, True) for row in rows if row.value["status"] == "active"]
@@ -84,9 +77,6 @@ async def _active(realm: Realm) -> list[Grant]:
 
 def _summary(actions: list[str]) -> list[str]:
     """The actions, with the widest role among them given by its name."""
-    from station.client.roles import ROLES
-    from station.realm.grants import REVOKE
-
     for role, needs in reversed(ROLES.items()):
         if needs and set(needs) <= set(actions):
             return [role, *(action for action in actions if action not in (*needs, REVOKE))]
@@ -131,8 +121,6 @@ async def revoke(session: Session, realm_name: str, wanted: str, reason: str | N
 
     GRANT is its ID from `station grant list`.
     """
-    from station.cli.session import pick
-
     realm = await session.realm(realm_name)
     titles = {held.id: held.id for held in await _active(realm)}
     grant_id = pick("grant", wanted, titles, "station grant list")

@@ -1,9 +1,7 @@
 """`station handoff`: moving a Realm to another Station for good."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 import click
 
@@ -11,11 +9,10 @@ from station.cli import output
 from station.cli.common import connected, realm_argument
 from station.cli.mirroring import POLL_SECONDS, find_here
 from station.cli.operating import data_dir_option, operator
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Client, Realm
-    from station.wire.canonical import Json
+lazy from station.cli.session import Session
+lazy from station.client import Client, Realm
+lazy from station.wire.canonical import Json
+lazy from station.wire.refusal import Refusal
 
 HANDOFF = "/_station/operator/handoff"
 _STEPS = {
@@ -71,7 +68,6 @@ async def handoff(
 
 
 async def _start(session: Session, station: Client, realm_id: str, peer: str) -> Json:
-    from station.wire.refusal import Refusal
 
     asked = {"realm_id": realm_id, "peer": peer}
     try:
@@ -99,9 +95,6 @@ async def _open(session: Session, station: Client, realm_id: str) -> Realm:
 
 
 async def _finish(station: Client, realm_id: str, status: Json) -> Json:
-    import asyncio
-
-    from station.wire.refusal import Refusal
 
     said, copied = set[str](), 0
     with output.progress(" Commits", status["commits"]) as advance:

@@ -1,7 +1,5 @@
 """What the command keeps between runs: keys, pins, known Realms and names for people."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """The files and the standard input that people hand to commands, read as UTF-8."""
 
-from __future__ import annotations
-
 import asyncio
 import io
 import sys

@@ -1,17 +1,14 @@
 """`station key` and `station name`: your own keys, and what you call other people's."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from station.cli import output
 from station.cli.common import FILE, NEW_FILE, json_option, local
-
-if TYPE_CHECKING:
-    from station.cli.home import Home
+lazy from station.cli.home import Home, passphrase
+lazy from station.client import keyfile
+lazy from station.wire.keys import Key, did_of
 
 key_option = click.option(
     "--key", "key_name", envvar="STATION_KEY", metavar="NAME", help="[default: default]"
@@ -52,8 +49,6 @@ def list_keys(home: Home, as_json: bool) -> None:
 @local
 def new(home: Home, key_name: str) -> None:
     """Make another key, to use with --key NAME."""
-    from station.wire.keys import Key
-
     made = Key.generate()
     home.add_key(key_name, made)
     output.say(made.did)
@@ -65,9 +60,6 @@ def new(home: Home, key_name: str) -> None:
 @local
 def export(home: Home, file: Path, key_name: str | None) -> None:
     """Save your key to a new FILE, under a passphrase."""
-    from station.cli.home import passphrase
-    from station.client import keyfile
-
     exported = home.key(key_name)
     keyfile.save(file, exported, passphrase(new=True))
     output.say(f"Saved {exported.did} to {file}. Keep it away from this machine.")
@@ -81,9 +73,6 @@ def export(home: Home, file: Path, key_name: str | None) -> None:
 @local
 def import_key(home: Home, file: Path, key_name: str) -> None:
     """Take in a key that was exported. It never replaces another."""
-    from station.cli.home import passphrase
-    from station.client import keyfile
-
     imported = keyfile.load(file, passphrase)
     if key_name not in home.key_names():
         home.add_key(key_name, imported)
@@ -125,8 +114,6 @@ def remove(home: Home, person_name: str) -> None:
 @local
 def list_names(home: Home, as_json: bool) -> None:
     """List the names."""
-    from station.wire.keys import did_of
-
     found = {name: did_of(core) for name, core in sorted(home.memory.names.items())}
     if as_json:
         output.dump(found)

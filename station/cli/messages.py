@@ -1,23 +1,20 @@
 """Sending and changing messages."""
 
-from __future__ import annotations
-
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from station.cli import blobs, output
 from station.cli.common import FILE, UPLOAD, confirm, in_scope, realm_argument, yes_option
 from station.cli.reading import entry_json
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Entry, Scope
-    from station.wire.event import Event
+lazy from station.cli import inputs
+lazy from station.cli.session import Session
+lazy from station.client import Entry, Scope, Unreachable
+lazy from station.wire.event import Event
 
 message_argument = click.argument("message", metavar="MESSAGE")
 
@@ -60,8 +57,6 @@ async def send(
       tail -f app.log | station send Audit --lines
       station send Audit --jsonl --file events.jsonl
     """
-    from station.cli import inputs
-
     if words and (file or lines or jsonl):
         raise click.UsageError(
             "With --file, --lines or --jsonl, give no TEXT; name a file with -f."
@@ -89,8 +84,6 @@ async def send(
 async def _send_lines(
     session: Session, scope: Scope, source: Path, jsonl: bool, options: dict[str, Any]
 ) -> None:
-    from station.cli import inputs
-    from station.client import Unreachable
 
     unanswered: deque[int] = deque()  # Line numbers.
 

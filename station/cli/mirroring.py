@@ -1,8 +1,8 @@
 """`station mirror`: keeping copies of a peer's Realms, and catching up from them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import asyncio
+lazy from collections.abc import Collection
 
 import click
 
@@ -10,11 +10,10 @@ from station.cli import output
 from station.cli.common import confirm, json_option, yes_option
 from station.cli.operating import operated
 from station.cli.proofs import counted
-
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from station.client import Client
+lazy from station.cli.session import pick, short
+lazy from station.client import Client
+lazy from station.wire.bundle import EVIDENCE
+lazy from station.wire.refusal import Refusal
 
 MIRRORS = "/_station/operator/mirrors"
 POLL_SECONDS = 0.2
@@ -83,8 +82,6 @@ async def catch_up(client: Client, names: tuple[str, ...], peer: str) -> None:
 @operated
 async def list_(client: Client, as_json: bool) -> None:
     """Show what this Station mirrors, who mirrors it, and how far behind each is."""
-    from station.cli.session import short
-
     found = await client.call("GET", MIRRORS)
     if as_json:
         output.dump(found)
@@ -133,14 +130,11 @@ async def remove(client: Client, name: str, yes: bool) -> None:
 @operated
 async def evidence(client: Client, name: str) -> None:
     """Print, as JSON, the signed pairs that prove a Realm's log to have forked."""
-    from station.wire.bundle import EVIDENCE
-
     realm_id, _ = await find_here(client, name)
     output.dump(await client.call("GET", EVIDENCE, params={"realm_id": realm_id}))
 
 
 def find(name: str, titles: dict[str, str]) -> str:
-    from station.cli.session import pick
 
     return pick("Realm", name, titles, "station mirror list --json")
 
@@ -165,10 +159,6 @@ async def _offered(client: Client, peer: str) -> dict[str, str]:
 
 async def _follow(client: Client, realm_ids: Collection[str], peer: str) -> None:
     """Start following, and wait until each is level. The Station goes on if this is interrupted."""
-    import asyncio
-
-    from station.wire.refusal import Refusal
-
     for realm_id in realm_ids:
         await client.call("POST", MIRRORS, {"realm_id": realm_id, "peer": peer})
     wanted, shown, reported = set(realm_ids), None, set[str]()

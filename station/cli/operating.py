@@ -1,21 +1,21 @@
 """How a command reaches the Station of a data folder, as its operator."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import asyncio
+lazy import ssl
 
 import click
 
 from station.cli.common import Command
-
-if TYPE_CHECKING:
-    import ssl
-
-    from station.client import Client
+lazy from station.cli.failures import explained
+lazy from station.client import Client
+lazy from station.server import Station
+lazy from station.store import address
+lazy from station.store.folder import DATABASE, read_key
 
 data_dir_option = click.option(
     "--data-dir",
@@ -37,10 +37,6 @@ def operated(command: Callable[..., Awaitable[None]]) -> Command:
     @data_dir_option
     @_config_option
     def run(data_dir: Path | None, config: Path | None, **arguments: Any) -> None:
-        import asyncio
-
-        from station.cli.failures import explained
-
         async def main() -> None:
             async with operator(data_dir, config) as client:
                 await command(client, **arguments)
@@ -59,11 +55,6 @@ async def operator(
 
     If no Station is running on the folder, `start` runs one on a private port meanwhile.
     """
-    from station.client import Client
-    from station.server import Station
-    from station.store import address
-    from station.store.folder import DATABASE, read_key
-
     folder = data_dir or address.default_data_dir()
     if not (folder / DATABASE).exists():
         raise ValueError(f"{folder} is not a Station's data folder: name one with --data-dir")
@@ -82,8 +73,6 @@ async def operator(
 
 def _trusting(certificate: str) -> ssl.SSLContext:
     """The certificate names the Station as the world knows it, and not its local address."""
-    import ssl
-
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

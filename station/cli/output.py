@@ -1,7 +1,5 @@
 """Printing. Everything goes through here, so nobody's text can drive the terminal."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys
@@ -12,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 # Control characters, line separators, and the marks that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -77,7 +76,7 @@ def span(seconds: float) -> str:
 def local_time(timestamp: str) -> str:
     try:
         return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"
-    except (OSError, OverflowError, ValueError):  # Beyond what this system's calendar covers.
+    except OSError, OverflowError, ValueError:  # Beyond what this system's calendar covers.
         return timestamp
 
 
@@ -89,7 +88,6 @@ def progress(
     if quiet or not sys.stderr.isatty():
         yield lambda _: None
         return
-    from tqdm import tqdm
 
     with tqdm(total=total, unit=unit, unit_scale=True, leave=False, delay=_PROGRESS_AFTER) as bar:
         yield bar.update

@@ -1,8 +1,6 @@
 """Letting people in and out of a Realm."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+lazy import shlex
 
 import click
 
@@ -16,11 +14,12 @@ from station.cli.common import (
     yes_option,
 )
 from station.cli.grants import rights_by_key
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Scope
-    from station.client.people import Member
+lazy from station.cli.session import Session, is_whole, pick
+lazy from station.client import Link, Scope
+lazy from station.client.connection import station_url
+lazy from station.client.people import Member
+lazy from station.client.values import given
+lazy from station.wire.keys import did_of
 
 MEMBER_COLUMNS = ("name", "state", "key")
 
@@ -58,9 +57,6 @@ async def invite(
     the link takes it straight in. Anyone else who has the link can only knock, and waits for
     `station member admit`.
     """
-    from station.client.connection import station_url
-    from station.client.values import given
-
     source = click.get_current_context().get_parameter_source("role")
     if not person and (call or source is click.core.ParameterSource.COMMANDLINE):
         raise click.UsageError("Without PERSON, give --role and --name to `station member admit`.")
@@ -86,11 +82,6 @@ async def invite(
 @connected
 async def join(session: Session, where: str) -> None:
     """Join a Realm by a link, or by an invitation."""
-    import shlex
-
-    from station.cli.session import is_whole, pick
-    from station.client import Link
-
     link = Link.parse(where) if "://" in where else None
     url, pin = (link.url, link.station_id) if link else (None, None)
     client = await session.connect(url, station_id=pin)
@@ -148,7 +139,6 @@ def member() -> None:
 
 
 def member_row(session: Session, scope: Scope, who: Member) -> tuple[str, str, str]:
-    from station.wire.keys import did_of
 
     states = {"join": "member", "knock": "knocking", "ban": "banned"}
     return session.who(who.id, scope), states[who.membership], did_of(who.id)
@@ -256,8 +246,6 @@ async def replace_key(
     NEW is invited if it is still outside. It also takes OLD's place in the Circles that you
     share, and OLD's name.
     """
-    from station.wire.keys import did_of
-
     realm = await session.realm(realm_name)
     old_id, new_id = await session.person(realm, old), await session.person(realm, new)
     left = await realm.members.replace_key(old_id, new_id, keep_issued=keep_issued)

@@ -1,21 +1,24 @@
 """Commands that prove a log, or let someone else prove it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from station.cli import output
 from station.cli.common import NEW_FILE, connected, json_option, realm_argument
 from station.cli.operating import data_dir_option
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.store.offline import Offline
-    from station.vault.findings import Finding, Proved
+lazy from station.cli.failures import UNVERIFIED, explained
+lazy from station.cli.session import Session, pick
+lazy from station.realm.policies import title_of
+lazy from station.store.address import default_data_dir
+lazy from station.store.offline import Offline, opened
+lazy from station.vault import archive as archives
+lazy from station.vault.archive import verify_archive
+lazy from station.vault.checkpoint import Checkpoint
+lazy from station.vault.findings import Demands, Erased, Fault, Finding, Proved
+lazy from station.vault.verify import verify_folder
+lazy from station.wire.keys import core_of
 
 force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
 station_option = click.option(
@@ -27,7 +30,6 @@ OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def folder_of(data_dir: Path | None) -> Path:
     if data_dir is not None:
         return data_dir
-    from station.store.address import default_data_dir
 
     return default_data_dir()
 
@@ -71,13 +73,6 @@ def verify(
     state is held to the replay, and its Station may be running. It lists the Events that have
     been erased, and names each Realm's first bad Commit. The exit status is 0 only if all is well.
     """
-    from station.cli.failures import UNVERIFIED, explained
-    from station.vault.archive import verify_archive
-    from station.vault.checkpoint import Checkpoint
-    from station.vault.findings import Demands
-    from station.vault.verify import verify_folder
-    from station.wire.keys import core_of
-
     if archive and data_dir:
         raise click.UsageError("choose one of ARCHIVE and --data-dir")
     source = archive or folder_of(data_dir)
@@ -109,8 +104,6 @@ def _report(
     run: Callable[[Callable[[int], object]], Iterator[Finding]], as_json: bool
 ) -> list[Proved] | None:
     """Print findings as they come. Returns the Realms, or None if anything failed."""
-    from station.vault.findings import Fault, Proved
-
     realms, faults = [], 0
     with output.progress(" Commits", quiet=as_json) as tick:
         for finding in run(tick):
@@ -130,7 +123,6 @@ def _report(
 
 
 def _show(finding: Finding, as_json: bool) -> None:
-    from station.vault.findings import Erased, Fault
 
     if as_json:
         facts = {name: value for name, value in vars(finding).items() if name != "heads"}
@@ -173,10 +165,6 @@ def export(
 
     It reads the data folder, so it holds every Circle and Sidecar. The Station may be running.
     """
-    from station.cli.failures import explained
-    from station.store.offline import opened
-    from station.vault import archive as archives
-
     with explained(), opened(folder_of(data_dir)) as offline:
         require_new(archive, force)
         realm_id = _pick(offline, realm_name)
@@ -190,8 +178,6 @@ def export(
 
 
 def _pick(offline: Offline, wanted: str) -> str:
-    from station.cli.session import pick
-    from station.realm.policies import title_of
 
     titles = {h.id: title_of(offline.realm(h.id)) for h in offline.tables.headers()}
     return pick("Realm", wanted, titles, "station verify")
@@ -215,9 +201,6 @@ async def checkpoint(
 
     Any member can, for the streams that they may read. Keep FILE where the operator can't reach.
     """
-    from station.store.offline import opened
-    from station.vault.checkpoint import Checkpoint
-
     require_new(file, force)
     if data_dir:
         with opened(data_dir) as offline:

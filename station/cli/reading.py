@@ -1,19 +1,17 @@
 """`station log`: reading a stream, for people and for programs."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import json
 
 import click
 
 from station.cli import output
 from station.cli.common import in_scope, realm_argument
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Entry, Scope
+lazy from station.cli.session import Session, short
+lazy from station.client import Entry, Scope
+lazy from station.wire.refusal import Refusal
 
 _INDENT = "\n" + " " * 8 + "| "  # No line of a message can pass for an entry of its own.
 _VERBS: dict[str | None, str] = {"ak.message.revise": "edits", "ak.message.redact": "redacts"}
@@ -96,9 +94,6 @@ async def _show_entry(session: Session, scope: Scope, entry: Entry) -> None:
 
 
 async def _remarks(scope: Scope, entry: Entry) -> list[str]:
-    import json
-
-    from station.cli.session import short
 
     remarks = [json.dumps(entry.fields, ensure_ascii=False)] if entry.fields else []
     if answered := entry.payload.get("reply_to_id"):
@@ -116,8 +111,6 @@ async def _remarks(scope: Scope, entry: Entry) -> list[str]:
 
 async def _position(scope: Scope, message_id: str) -> int | str:
     """What people know a message by: its position, if they can still read it on this stream."""
-    from station.wire.refusal import Refusal
-
     with suppress(Refusal):
         if (found := await scope.get(message_id)).stream == scope.id:
             return found.position

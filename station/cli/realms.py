@@ -1,8 +1,6 @@
 """`station realm`: creating, listing and describing Realms."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+lazy import shlex
 
 import click
 
@@ -15,10 +13,10 @@ from station.cli.common import (
     realm_argument,
     yes_option,
 )
-
-if TYPE_CHECKING:
-    from station.cli.home import Home
-    from station.cli.session import Session
+lazy from station.cli.home import Home
+lazy from station.cli.session import Session, matching, pick
+lazy from station.client import Unreachable
+lazy from station.client.client import ALL_HISTORY
 
 JOIN_RULES = click.Choice(["invite", "knock", "public", "closed"])
 
@@ -47,11 +45,6 @@ def realm() -> None:
 @connected
 async def create(session: Session, title: str, join_rule: str, since_join: bool) -> None:
     """Create a Realm that you own."""
-    import shlex
-
-    from station.cli.session import matching
-    from station.client.client import ALL_HISTORY
-
     client = await session.connect()
     known = session.home.memory.realms
     here = {id: other.title for id, other in known.items() if other.url == client.url}
@@ -71,8 +64,6 @@ async def create(session: Session, title: str, join_rule: str, since_join: bool)
 @connected
 async def list_realms(session: Session) -> None:
     """List your Realms: those at the Station, and those that you have used elsewhere."""
-    from station.client import Unreachable
-
     known = session.home.memory.realms
     found = {id: (r.title, r.url) for id, r in known.items() if session.url in (None, r.url)}
     try:
@@ -181,8 +172,6 @@ async def snapshot(session: Session, realm_name: str) -> None:
 @local
 def forget(home: Home, realm_name: str) -> None:
     """Drop what this machine remembers of a Realm. The Realm is untouched."""
-    from station.cli.session import pick
-
     with home.changing() as memory:
         titles = {id: known.title for id, known in memory.realms.items()}
         gone = memory.realms.pop(pick("Realm", realm_name, titles, "station realm list"))

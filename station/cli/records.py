@@ -1,19 +1,16 @@
 """`station record`: an app's structured data."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from station.cli import output
 from station.cli.common import FILE, confirm, field_arguments, in_scope, realm_argument, yes_option
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Item, Scope
+lazy from station.cli import inputs
+lazy from station.cli.session import Session, is_whole, pick
+lazy from station.client import Item, Scope
 
 record_argument = click.argument("wanted", metavar="RECORD")
 file_option = click.option(
@@ -34,14 +31,12 @@ def record() -> None:
 
 
 def _fields(pairs: tuple[str, ...], file: Path | None) -> dict[str, Any]:
-    from station.cli import inputs
 
     read = inputs.parse_object(inputs.read_text(file), inputs.label(file)) if file else {}
     return read | inputs.parse_fields(pairs)
 
 
 async def _find(scope: Scope, wanted: str) -> Item:
-    from station.cli.session import is_whole, pick
 
     if not is_whole("morph", wanted):
         ids = [row.value["id"] for row in await scope.rows("morph") if row.stream == scope.id]

@@ -1,16 +1,15 @@
 """`station recovery`: root control on a key that stays offline."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from station.cli.common import FILE, NEW_FILE, confirm, connected, realm_argument, yes_option
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
+lazy from station.cli.home import passphrase
+lazy from station.cli.session import Session
+lazy from station.client import keyfile
+lazy from station.realm.actions import OWNER
+lazy from station.wire.keys import Key, did_of
 
 
 @click.group()
@@ -32,10 +31,6 @@ async def setup(session: Session, realm_name: str, file: Path) -> None:
     FILE is made under a passphrase, or is one from another Realm's set-up. Your own key stays an
     owner, by a grant that the recovery key can take away.
     """
-    from station.cli.home import passphrase
-    from station.client import keyfile
-    from station.wire.keys import Key
-
     realm = await session.realm(realm_name)
     if await realm.admin.controller() != realm.client.key.id:
         raise ValueError("your key does not have root control of this Realm, so cannot move it")
@@ -68,9 +63,6 @@ async def setup(session: Session, realm_name: str, file: Path) -> None:
 @connected
 async def use(session: Session, realm_name: str, file: Path, lost: str | None, yes: bool) -> None:
     """Ban your lost key, and give its rights to this machine's."""
-    from station.realm.actions import OWNER
-    from station.wire.keys import did_of
-
     mine_name, mine = session.key_name, session.home.key(session.key_name)
     session.key_name = str(file.absolute())
     realm = await session.realm(realm_name)

@@ -1,17 +1,12 @@
 """Seeing how full a Realm is, and making room in it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 from station.cli import output
 from station.cli.common import confirm, connected, duration, in_scope, realm_argument, yes_option
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
-    from station.client import Scope
+lazy from station.cli.session import Session
+lazy from station.client import Scope
+lazy from station.client.values import given
 
 POSITION = click.IntRange(min=0)
 
@@ -90,8 +85,6 @@ async def retention(
 
     What you do not name stays as it is.
     """
-    from station.client.values import given
-
     erasing = given(max_age_seconds=max_age, max_messages=max_messages)
     if (keep_all and erasing) or (no_settle and settle_above):
         raise click.UsageError("These options contradict each other.")

@@ -1,11 +1,15 @@
 """`station serve`: run a Station as a process of its own."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
 import click
+
+lazy from station import trust
+lazy from station.cli import process
+lazy from station.config import StartupError
+lazy from station.ephemeral import ANY_PORT, EphemeralStation
+lazy from station.server import Station
 
 
 @click.command()
@@ -55,19 +59,11 @@ def serve(
     if seed is not None and not ephemeral:
         raise click.UsageError("--seed makes a key that anyone can know, so it needs --ephemeral")
 
-    from station import trust
-
     trust.import_aiohttp()
-
-    from station.cli import process
-    from station.config import StartupError
-    from station.server import Station
 
     options: dict[str, Any] = {"listen": listen, "config": config, "preset": preset}
     station: Station
     if ephemeral:
-        from station.ephemeral import ANY_PORT, EphemeralStation
-
         ops = ANY_PORT if ops_listen is None else ops_listen
         station = EphemeralStation(seed=seed, ops_listen=ops, **options)
     else:

@@ -1,7 +1,5 @@
 """One run of a command: its key, its Station, and the names that people use for things."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -18,6 +16,7 @@ from station.client.values import clean_text
 from station.registry import defaults
 from station.wire.ids import TOKEN_CHARS
 from station.wire.keys import Key
+lazy from station.store import address
 
 SHORT_ID = 10  # The characters of a token that are shown.
 _SHORTEST_PREFIX = 4
@@ -74,7 +73,6 @@ class Session:
         """The one asked for, or else that of this user's own Station, whatever its port."""
         if self.url:
             return self.url
-        from station.store import address
 
         running = address.find(address.default_data_dir())
         if running and not running.certificate:  # A certificate is for a name, not this address.
@@ -213,7 +211,7 @@ class Session:
         """A table for people, with its IDs cut short, or a JSON array of objects."""
         if self.as_json:
             output.dump([dict(zip(columns, row, strict=True)) for row in rows])
-        elif shown := [list(map(_cell, columns, row)) for row in rows]:
+        elif shown := [list(map(_cell, columns, row, strict=False)) for row in rows]:
             output.table(shown, [name.replace("_", " ").upper() for name in columns])
         else:
             output.note("None.")

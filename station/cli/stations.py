@@ -1,19 +1,19 @@
 """Commands about a Station as a whole, as a user sees it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import time
 
 import click
 
 from station.cli import output
 from station.cli.common import connected
 from station.cli.operating import data_dir_option, operator
-
-if TYPE_CHECKING:
-    from station.cli.session import Session
+lazy from station.cli.failures import UNREACHABLE, Failure
+lazy from station.cli.session import Session
+lazy from station.store import address
+lazy from station.store.folder import DATABASE, last_backup, read_key
+lazy from station.wire.keys import core_of
 
 
 @click.command()
@@ -25,8 +25,6 @@ async def status(session: Session, data_dir: Path | None) -> None:
     The size and the backup show for a Station on this machine. Its exit status is 0 only if the
     Station answers, and is the one that you know.
     """
-    from station.store import address
-
     folder = data_dir or address.default_data_dir()
     running = address.find(folder)
     if data_dir or (running and session.url in (None, running.url)):
@@ -39,11 +37,6 @@ async def status(session: Session, data_dir: Path | None) -> None:
 
 
 async def _folder_status(session: Session, folder: Path) -> None:
-    import time
-
-    from station.cli.failures import UNREACHABLE, Failure
-    from station.store import address
-    from station.store.folder import DATABASE, last_backup, read_key
 
     if not (folder / DATABASE).exists():
         raise ValueError(f"{folder} is not a Station's data folder")
@@ -90,8 +83,6 @@ async def trust(session: Session, station_id: str) -> None:
     A Station is pinned when it is first met, and another at the same URL is then refused. Pin
     one beforehand to leave nothing to chance, or afterwards if it really was replaced.
     """
-    from station.wire.keys import core_of
-
     url, pin = session.default_url, core_of(station_id)
     with session.home.changing() as memory:
         if memory.pins.get(url, pin) != pin:  # The Realms that were there went with it.

@@ -1,7 +1,5 @@
 """`realm.admin`: a Realm's profile, policies, lifecycle and root control."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from station.client import people, roles

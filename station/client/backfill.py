@@ -1,7 +1,5 @@
 """Progressive backfill: the authority bundle, then the snapshot, then each stream's tail."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
@@ -45,7 +43,7 @@ class Backfill:
         await realm.verifier.refresh()
         return cls(realm.verifier, await realm.snapshot(), after)
 
-    async def __aiter__(self) -> AsyncGenerator[Entry, None]:
+    async def __aiter__(self) -> AsyncGenerator[Entry]:
         self.failures = {}
         runs: asyncio.Queue[list[Entry] | Exception | None] = asyncio.Queue(_STREAMS_AT_ONCE)
         streams = iter(self._heads)
@@ -89,7 +87,7 @@ class Backfill:
         else:
             await runs.put(None)
 
-    async def _tail(self, stream: str, head: Json) -> AsyncGenerator[Entry, None]:
+    async def _tail(self, stream: str, head: Json) -> AsyncGenerator[Entry]:
         """The entries after a stream's position, held to the head that the snapshot signs."""
         top, start = head["stream_position"], self.positions.get(stream)
         last = start

@@ -1,7 +1,5 @@
 """`scope.blobs`: files of any size, streamed both ways and checked against their IDs."""
 
-from __future__ import annotations
-
 import asyncio
 import io
 import mimetypes
@@ -97,7 +95,7 @@ class Blobs:
 
     async def stream(
         self, blob: str | Blob, start: int = 0, stop: int | None = None
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         """The content in pieces, resuming if the link breaks.
 
         A whole Blob is checked after its last piece. A part of one cannot be checked.

@@ -1,7 +1,5 @@
 """The client for programs without asyncio: the same objects, run on a thread of their own."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import threading
@@ -14,7 +12,7 @@ from typing import Any, Self
 from station.client.client import Client
 from station.wire.keys import Key
 
-_END = object()
+_END = sentinel("_END")
 
 
 class Closed(RuntimeError):

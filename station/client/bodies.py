@@ -1,7 +1,5 @@
 """What a message or its revision says: its content, its fields and its attachments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -4,13 +4,10 @@ Only one request is ever in flight, which is what keeps the order. Each takes wh
 signed by then, so a flood goes in full batches and a line typed slowly goes at once.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from itertools import accumulate, islice
-from typing import TypeVar
 
 from station.client.connection import Connection
 from station.client.errors import verifying
@@ -21,14 +18,13 @@ from station.wire.canonical import Json, compact
 from station.wire.event import Event
 from station.wire.refusal import Refusal
 
-T = TypeVar("T")
 Answered = list[tuple[Event, Json]] | Exception | None
 
 PIPELINE = "/_station/events"
 _STRIDE = 16  # Signatures between turns for the event loop, which has a request to move along.
 
 
-async def each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+async def each[T](items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
     if isinstance(items, AsyncIterable):
         async for item in items:
             yield item
@@ -37,9 +33,7 @@ async def each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
             yield item
 
 
-async def submit_all(
-    verifier: Verifier, events: AsyncIterable[Event]
-) -> AsyncGenerator[Receipt, None]:
+async def submit_all(verifier: Verifier, events: AsyncIterable[Event]) -> AsyncGenerator[Receipt]:
     """A receipt for each Event. A failure is raised after the receipts of all before it."""
     await verifier.connection.meet()
     pipeline = _Pipeline(verifier.connection)

@@ -1,7 +1,5 @@
 """`realm.circles` and `realm.sidecar()`: the Realm's private streams."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The client: one key at one Station."""
 
-from __future__ import annotations
-
 import os
 import ssl
 import time
@@ -9,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid7
 
 import msgspec
 
@@ -30,7 +29,7 @@ from station.wire import schema
 from station.wire.bundle import first_governor
 from station.wire.canonical import Json
 from station.wire.event import GENESIS, Event, sign_event
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 from station.wire.keys import Key
 from station.wire.refusal import Code, Refusal, too_large
 from station.wire.times import timestamp
@@ -245,7 +244,7 @@ class Client:
         events += (realm.sign(kind, rest[kind], authorization_ref=create.id) for kind in rest)
         unit = {
             "unit_kind": "ordinary_realm_bootstrap",
-            "idempotency_key": uuid7(self.clock()),
+            "idempotency_key": str(uuid7()),
             "events": [{"event": event.json} for event in events],
         }
         answer = await self.call("POST", EVENTS, unit)

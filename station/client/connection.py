@@ -1,14 +1,12 @@
 """One key's HTTP conversation with one Station: pinning, sign-in, problems and retries."""
 
-from __future__ import annotations
-
 import asyncio
 import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -24,8 +22,6 @@ from station.wire.canonical import Json, dumps, loads
 from station.wire.ids import b64
 from station.wire.keys import Key
 from station.wire.refusal import Code, Refusal
-
-T = TypeVar("T")
 
 DESCRIBE = "/_arkret/describe"
 SESSIONS = "/_station/sessions"
@@ -179,7 +175,7 @@ class Connection:
             except aiohttp.ClientError as error:
                 raise self._unreachable(error) from error
 
-    async def _persist(self, path: str, attempt: Callable[[], Awaitable[T]], retry: bool) -> T:
+    async def _persist[T](self, path: str, attempt: Callable[[], Awaitable[T]], retry: bool) -> T:
         pacer, turn = Pacer(self.options), None
         try:
             while True:

@@ -1,7 +1,5 @@
 """How a call can fail, besides the Station's own `Refusal`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 

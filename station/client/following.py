@@ -1,7 +1,5 @@
 """Letting a Realm be handed to another Station, and following it there."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from station.client.connection import Connection, station_url

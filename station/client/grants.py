@@ -1,7 +1,5 @@
 """`realm.grants`: giving, passing on and taking back the right to write."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

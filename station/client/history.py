@@ -1,7 +1,5 @@
 """Reading a stream page by page, held to one unbroken chain."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator
 
@@ -21,7 +19,7 @@ async def read(
     stop: int | None,
     reverse: bool,
     limit: int | None,
-) -> AsyncGenerator[Entry, None]:
+) -> AsyncGenerator[Entry]:
     """The entries between `start` and `stop`. Both are exclusive, and None is the stream's end."""
     connection, held = verifier.connection, verifier.newest.get(stream_of(ref))
     cursor = "before_position" if reverse else "after_position"

@@ -1,7 +1,5 @@
 """A key in a file: as it is, for a private folder, or under a passphrase, for carrying about."""
 
-from __future__ import annotations
-
 import os
 import unicodedata
 from collections.abc import Callable

@@ -1,9 +1,8 @@
 """`client.keypackages`: what lets others add this key's devices to their MLS groups."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from uuid import uuid7
 
 from station.client.errors import verifying
 from station.client.values import given
@@ -12,7 +11,7 @@ from station.mls.messages import parse_message
 from station.mls.nodes import KeyPackage
 from station.registry import defaults
 from station.wire.canonical import Json
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 from station.wire.refusal import Code, Refusal
 from station.wire.times import timestamp
 
@@ -56,7 +55,7 @@ class KeyPackages:
         }
         offers: list[Json] = [
             {
-                "keypackage_id": f"ak:mls:kp:{uuid7(now)}",
+                "keypackage_id": f"ak:mls:kp:{uuid7()}",
                 "keypackage_ref": ledger.ref_of(parse_message(package, KeyPackage)),
                 "keypackage": b64(package),
                 **terms,

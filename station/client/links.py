@@ -1,7 +1,5 @@
 """Invitation links. One says where a Realm is and lets its holder knock, and gives no more."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,6 +40,6 @@ class Link:
             raise ValueError(f"an invitation link has at most {limits.link_chars} characters")
         try:
             found = schema.convert(parse(ids.unb64(packed), limits), Locator)
-        except (ValueError, Refusal):
+        except ValueError, Refusal:
             raise ValueError("this is not an invitation link, or it was cut short") from None
         return cls(found.station_id, found.realm_id, found.proof, url)

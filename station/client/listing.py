@@ -1,7 +1,5 @@
 """Listings. They are the Station's word, and carry no signature."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

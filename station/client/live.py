@@ -4,8 +4,6 @@ The place to resume from is the last verified Commit, which, unlike a cursor, ne
 holds at any Station that serves the Realm. Whatever a subscription skips is fetched by a scan.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random
@@ -44,7 +42,7 @@ class Follower:
     def _connection(self) -> Connection:
         return self._scope.client.connection
 
-    async def entries(self) -> AsyncGenerator[Entry, None]:
+    async def entries(self) -> AsyncGenerator[Entry]:
         if self._position is None:
             self._position = await self._scope.head()
         while True:
@@ -62,7 +60,7 @@ class Follower:
                 failure = error
             await self._wait(failure)
 
-    async def _session(self) -> AsyncGenerator[Entry, None]:
+    async def _session(self) -> AsyncGenerator[Entry]:
         """If it ends as `unauthorized`, the next scan says so, unless the Realm has only moved."""
         scope = self._scope
         # Before subscribing too, so that no frames pile up behind a long history.
@@ -95,7 +93,7 @@ class Follower:
         assert self._position is not None
         return self._position + 1
 
-    def _scan(self) -> AsyncGenerator[Entry, None]:
+    def _scan(self) -> AsyncGenerator[Entry]:
         start = self._position if self._next else None
         return history.read(self._scope.verifier, self._scope.ref, start, None, False, None)
 
@@ -107,7 +105,7 @@ class Follower:
             if self._commit_id and entry.position == self._next:
                 check_follows(entry.commit, self._next - 1, self._commit_id)
 
-    async def _frames(self, response: aiohttp.ClientResponse) -> AsyncGenerator[list[Json], None]:
+    async def _frames(self, response: aiohttp.ClientResponse) -> AsyncGenerator[list[Json]]:
         """The frames that have arrived together. Silence for too long means a dead link."""
         with verifying("the subscription"):
             stated = response.headers.get("Heartbeat-Ms")

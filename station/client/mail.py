@@ -1,18 +1,17 @@
 """Devices and their mailboxes: `client.mail`."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from uuid import uuid7
 
 from station.client.errors import Unreachable, verifying
 from station.client.pacing import Pacer
 from station.client.values import given
 from station.wire import keys, schema
 from station.wire.canonical import Json, dumps
-from station.wire.ids import b64, unb64, uuid7
+from station.wire.ids import b64, unb64
 from station.wire.refusal import Refusal, too_large
 from station.wire.times import timestamp
 
@@ -103,7 +102,7 @@ class Mail:
 
     async def open(self, device_id: str | None = None) -> Mailbox:
         """Open a device's mailbox, or a new device's. Keep its `device_id` for next time."""
-        box = self.mailbox(device_id or f"ak:device:{uuid7(self._client.clock())}")
+        box = self.mailbox(device_id or f"ak:device:{uuid7()}")
         await self._client.call("PUT", device_path(box.device_id))
         return box
 
@@ -147,7 +146,7 @@ class Mail:
     def _item(self, letter: Letter) -> Json:
         now, content, lifetime = self._client.clock(), letter.content, letter.expires_in
         return given(
-            message_id=letter.id or f"ak:device_message:{uuid7(now)}",
+            message_id=letter.id or f"ak:device_message:{uuid7()}",
             principal_id=keys.core_of(letter.to),
             device_id=letter.device_id,
             content_b64=b64(content.encode() if isinstance(content, str) else content),

@@ -1,7 +1,5 @@
 """`realm.members`: coming and going, and letting others in and out."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING
 

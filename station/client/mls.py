@@ -3,12 +3,11 @@
 It takes and returns MLSMessages as bytes, so any RFC 9420 library can hold the secrets.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from uuid import uuid7
 
 from station.client.errors import Unverified, verifying
 from station.client.results import MESSAGE, Entry, Receipt
@@ -24,7 +23,7 @@ from station.registry import defaults
 from station.wire import cbor, keys, schema, signatures
 from station.wire.canonical import Json, without
 from station.wire.event import Event
-from station.wire.ids import b64, unb64, uuid7
+from station.wire.ids import b64, unb64
 from station.wire.refusal import Code, Refusal, violation
 from station.wire.times import timestamp
 
@@ -130,7 +129,7 @@ class Mls:
         client, scope, principal = self._client, self._scope, keys.core_of(principal)
         now, station = client.clock(), client.station_id
         request = {
-            "claim_request_id": f"ak:request:{uuid7(now)}",
+            "claim_request_id": f"ak:request:{uuid7()}",
             "target_account_id": schema.account(principal, station)["account_id"],
             "target_device_ids": list(devices),
             "requester_account_id": scope.realm.actor["account_id"],
@@ -184,7 +183,7 @@ class Mls:
         return {
             "commit_event": event.json,
             "welcomes": [self._deliver(event, whole, claim) for claim in claims],
-            "idempotency_key": uuid7(self._client.clock()),
+            "idempotency_key": str(uuid7()),
         }
 
     async def submit(self, submission: Json) -> Receipt:
@@ -302,7 +301,7 @@ class Mls:
             raise ValueError(f"the Welcome holds nothing for the KeyPackage of {claim.device_id}")
         client = self._client
         delivery = {
-            "welcome_id": f"ak:mls_welcome_delivery:{uuid7(client.clock())}",
+            "welcome_id": f"ak:mls_welcome_delivery:{uuid7()}",
             "realm_id": event.realm_id,
             "effective_scope": self._scope.ref,
             "commit_event_ref": event.id,

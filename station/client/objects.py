@@ -1,7 +1,5 @@
 """What records, Strands, Spaces and Views have in common, on the client's side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar

@@ -8,8 +8,6 @@
 A crash between a Commit and the deletion sends the same bytes again, and gets the same Commit.
 """
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass, field
 from hashlib import sha256

@@ -1,7 +1,5 @@
 """Naming people, and what the client says of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Blind wake-ups for a device: `client.push`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Reactions to messages: `scope.reactions`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from station.client.errors import verifying

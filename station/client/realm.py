@@ -1,7 +1,5 @@
 """A handle on a Realm: its own stream, and the door to everything inside it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING

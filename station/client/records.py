@@ -1,7 +1,5 @@
 """An app's own data: `scope.records` and `scope.strands`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

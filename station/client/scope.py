@@ -1,7 +1,5 @@
 """What a Realm, a Circle and a Sidecar have in common: one stream to write to and to read."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import (
     AsyncGenerator,
@@ -107,7 +105,7 @@ class Scope:
 
     def submit_many(
         self, events: Iterable[Event] | AsyncIterable[Event]
-    ) -> AsyncGenerator[Receipt, None]:
+    ) -> AsyncGenerator[Receipt]:
         """Commit Events in order, yielding their receipts. It stops at the first refusal."""
         return bulk.submit_all(self.verifier, bulk.each(events))
 
@@ -137,7 +135,7 @@ class Scope:
 
     def send_many(
         self, contents: Iterable[Content] | AsyncIterable[Content], **options: Any
-    ) -> AsyncGenerator[Receipt, None]:
+    ) -> AsyncGenerator[Receipt]:
         """Commit messages in order, yielding their receipts. It stops at the first refusal."""
         if isinstance(contents, str):
             raise TypeError("send_many takes a list of messages: for one, use send")
@@ -214,7 +212,7 @@ class Scope:
         before: int | None = None,
         reverse: bool = False,
         limit: int | None = None,
-    ) -> AsyncGenerator[Entry, None]:
+    ) -> AsyncGenerator[Entry]:
         """The stream's entries, verified as they are read. Both positions are exclusive."""
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
@@ -222,7 +220,7 @@ class Scope:
         entries = history.read(self.verifier, self.ref, start, stop, reverse, limit)
         return texts.completed(self.blobs, entries)
 
-    def subscribe(self, *, after: int | None = None) -> AsyncGenerator[Entry, None]:
+    def subscribe(self, *, after: int | None = None) -> AsyncGenerator[Entry]:
         """The entries after a position, and then each new one, verified, across reconnects.
 
         With -1 it starts at the floor, and with None at the head as of the first turn of the loop.

@@ -1,7 +1,5 @@
 """Arranging objects: `scope.spaces`, `scope.relations` and `scope.views`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -4,8 +4,6 @@ Nobody can sign for another, so the root controller signs every copy and invites
 The originals, with their authors' signatures, stay readable in the old Realm.
 """
 
-from __future__ import annotations
-
 import re
 import tempfile
 from collections import Counter

@@ -1,7 +1,5 @@
 """Text that is too long for an Event travels as a Blob, and is put back when it is read."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
@@ -62,9 +60,7 @@ async def complete(blobs: Blobs, entry: Entry) -> Entry:
     return entry
 
 
-async def completed(
-    blobs: Blobs, entries: AsyncGenerator[Entry, None]
-) -> AsyncGenerator[Entry, None]:
+async def completed(blobs: Blobs, entries: AsyncGenerator[Entry]) -> AsyncGenerator[Entry]:
     async with aclosing(entries):
         async for entry in entries:
             yield await complete(blobs, entry) if entry.abridged else entry

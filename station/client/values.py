@@ -1,7 +1,5 @@
 """Users' values, made fit to sign. The Station never repairs signed data, so it is done here."""
 
-from __future__ import annotations
-
 import os
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The checks of one Realm's Commits and snapshots, against its verified line of governors."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Sequence

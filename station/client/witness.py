@@ -1,7 +1,5 @@
 """What a client remembers of a Realm's Commits, so as to notice a rival to one of them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 
 from station.client.errors import Forked

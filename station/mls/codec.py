@@ -5,11 +5,8 @@ in the input, and a length is checked against the bytes that are left before it 
 """
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from station.mls.errors import malformed
-
-T = TypeVar("T")
 
 
 class Reader:
@@ -64,7 +61,7 @@ class Reader:
             raise malformed(f"{what} must be {size} bytes")
         return value
 
-    def vector(self, read_item: Callable[["Reader"], T]) -> tuple[T, ...]:
+    def vector[T](self, read_item: Callable[[Reader], T]) -> tuple[T, ...]:
         size = self.length()
         outer, inner = self.end, self.at + size
         if inner > outer:
@@ -76,7 +73,7 @@ class Reader:
         self.end = outer
         return tuple(items)
 
-    def optional(self, read_item: Callable[["Reader"], T]) -> T | None:
+    def optional[T](self, read_item: Callable[[Reader], T]) -> T | None:
         present = self.u8()
         if present > 1:
             raise malformed("an optional value's flag is neither 0 nor 1")
@@ -87,7 +84,7 @@ class Reader:
         return self.data[start : self.at]
 
 
-def parse(data: bytes, read: Callable[[Reader], T]) -> T:
+def parse[T](data: bytes, read: Callable[[Reader], T]) -> T:
     """Read exactly one structure from `data`."""
     reader = Reader(data)
     value = read(reader)

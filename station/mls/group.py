@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 
 from station.mls import suite
 from station.mls.codec import Reader, opaque
@@ -42,7 +41,7 @@ class Group:
     tree: Tree
 
     @classmethod
-    def open(cls, info: GroupInfo, tree: Tree) -> "Group":
+    def open(cls, info: GroupInfo, tree: Tree) -> Group:
         """Start following a group from a member's signed description of it."""
         key = tree.leaf(info.signer).signature_key
         suite.verify(key, "GroupInfoTBS", info.signed, info.signature, "the GroupInfo")
@@ -51,7 +50,7 @@ class Group:
         return group
 
     @classmethod
-    def read(cls, reader: Reader) -> "Group":
+    def read(cls, reader: Reader) -> Group:
         return cls(GroupContext.read(reader), reader.opaque(), Tree.read(reader))
 
     @property
@@ -82,7 +81,7 @@ class Group:
         message.verify(sender.signature_key, self.context)
         return sender
 
-    def advance(self, message: PublicMessage, held: Held = MappingProxyType({})) -> "Transition":
+    def advance(self, message: PublicMessage, held: Held = frozendict()) -> Transition:
         """Verify and apply a Commit. It may cite only the proposals in `held`."""
         commit = message.content
         if not isinstance(commit, Commit):

@@ -1,7 +1,5 @@
 """The KeyPackage ledger's requests, and the checks on them that need no stored state."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, UnsetType

@@ -1,7 +1,6 @@
 """MLSMessage and what it carries (RFC 9420 sections 6, 8.1 and 12.4.3)."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -24,7 +23,7 @@ class GroupContext(Struct, frozen=True):
     extensions: Extensions
 
     @classmethod
-    def read(cls, reader: Reader) -> "GroupContext":
+    def read(cls, reader: Reader) -> GroupContext:
         suite.read_version(reader)
         suite.read_suite(reader)
         field = reader.opaque
@@ -52,7 +51,7 @@ class GroupInfo(Struct, frozen=True):
     signature: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "GroupInfo":
+    def read(cls, reader: Reader) -> GroupInfo:
         start = reader.at
         return cls(
             GroupContext.read(reader),
@@ -78,7 +77,7 @@ class PublicMessage(Struct, frozen=True):
     membership_tag: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "PublicMessage":
+    def read(cls, reader: Reader) -> PublicMessage:
         start = reader.at
         group_id, epoch = reader.opaque(), reader.uint(8)
         if reader.u8() != _MEMBER:
@@ -128,7 +127,7 @@ class PrivateMessage(Struct, frozen=True):
     ciphertext: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "PrivateMessage":
+    def read(cls, reader: Reader) -> PrivateMessage:
         field = reader.opaque
         return cls(field(), reader.uint(8), reader.u8(), field(), field(), field())
 
@@ -138,7 +137,7 @@ class Welcome(Struct, frozen=True):
     encrypted_group_info: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "Welcome":
+    def read(cls, reader: Reader) -> Welcome:
         suite.read_suite(reader)
         return cls(dict(reader.vector(_read_group_secrets)), reader.opaque())
 
@@ -153,7 +152,6 @@ def _read_group_secrets(reader: Reader) -> tuple[bytes, bytes]:
 
 
 Message = PublicMessage | PrivateMessage | Welcome | GroupInfo | KeyPackage
-M = TypeVar("M", bound=Message)
 
 _WIRE_FORMATS: dict[int, Callable[[Reader], Message]] = {
     1: PublicMessage.read,
@@ -172,7 +170,7 @@ def read_message(reader: Reader) -> Message:
     return _WIRE_FORMATS[wire_format](reader)
 
 
-def parse_message(data: bytes, expected: type[M]) -> M:
+def parse_message[M: Message](data: bytes, expected: type[M]) -> M:
     """Parse an MLSMessage that must carry an `expected`."""
     message = parse(data, read_message)
     if not isinstance(message, expected):

@@ -51,7 +51,7 @@ class Requirements(Struct, frozen=True):
     credentials: frozenset[int] = frozenset({_BASIC_CREDENTIAL})
 
     @classmethod
-    def of(cls, extensions: Extensions) -> "Requirements":
+    def of(cls, extensions: Extensions) -> Requirements:
         wanted, proposals, credentials = parse(
             extensions.get(REQUIRED_CAPABILITIES, bytes(3)),
             lambda reader: [_codes(reader.opaque()) for _ in range(3)],
@@ -83,7 +83,7 @@ class LeafNode(Struct, frozen=True):
     encoded: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "LeafNode":
+    def read(cls, reader: Reader) -> LeafNode:
         start, field = reader.at, reader.opaque
         encryption_key = reader.sized(suite.KEY_SIZE, "an encryption key")
         signature_key = reader.sized(suite.KEY_SIZE, "a signature key")
@@ -135,7 +135,7 @@ class ParentNode(Struct, frozen=True):
     unmerged_leaves: tuple[int, ...] = ()
 
     @classmethod
-    def read(cls, reader: Reader) -> "ParentNode":
+    def read(cls, reader: Reader) -> ParentNode:
         return cls(
             reader.sized(suite.KEY_SIZE, "an encryption key"),
             reader.opaque(),
@@ -147,7 +147,7 @@ class ParentNode(Struct, frozen=True):
         unmerged = vector(leaf.to_bytes(4) for leaf in self.unmerged_leaves)
         return opaque(self.encryption_key) + opaque(self.parent_hash) + unmerged
 
-    def with_unmerged(self, leaves: Iterable[int]) -> "ParentNode":
+    def with_unmerged(self, leaves: Iterable[int]) -> ParentNode:
         return ParentNode(self.encryption_key, self.parent_hash, tuple(leaves))
 
 
@@ -159,7 +159,7 @@ class KeyPackage(Struct, frozen=True):
     encoded: bytes
 
     @classmethod
-    def read(cls, reader: Reader) -> "KeyPackage":
+    def read(cls, reader: Reader) -> KeyPackage:
         start = reader.at
         suite.read_version(reader)
         suite.read_suite(reader)

@@ -101,7 +101,7 @@ class PathNode(Struct, frozen=True):
     ciphertexts: tuple[bytes, ...]
 
     @classmethod
-    def read(cls, reader: Reader) -> "PathNode":
+    def read(cls, reader: Reader) -> PathNode:
         key = reader.sized(suite.KEY_SIZE, "an encryption key")
         return cls(key, reader.vector(read_ciphertext))
 
@@ -111,7 +111,7 @@ class UpdatePath(Struct, frozen=True):
     nodes: tuple[PathNode, ...]
 
     @classmethod
-    def read(cls, reader: Reader) -> "UpdatePath":
+    def read(cls, reader: Reader) -> UpdatePath:
         return cls(LeafNode.read(reader), reader.vector(PathNode.read))
 
 
@@ -120,5 +120,5 @@ class Commit(Struct, frozen=True):
     path: UpdatePath | None
 
     @classmethod
-    def read(cls, reader: Reader) -> "Commit":
+    def read(cls, reader: Reader) -> Commit:
         return cls(reader.vector(_read_proposal_or_ref), reader.optional(UpdatePath.read))

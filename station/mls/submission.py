@@ -3,8 +3,6 @@
 These are the costly checks, and none needs the Realm's state, so they run before the writer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 

@@ -24,7 +24,7 @@ class Tree:
         self._hashes: dict[int, bytes] = {}
 
     @classmethod
-    def read(cls, reader: Reader) -> "Tree":
+    def read(cls, reader: Reader) -> Tree:
         nodes = reader.vector(lambda inner: inner.optional(_read_node))
         if not nodes or nodes[-1] is None:
             raise malformed("a ratchet tree must end with a node that is not blank")
@@ -37,7 +37,7 @@ class Tree:
         last = next(at for at in reversed(range(len(self._nodes))) if self._nodes[at] is not None)
         return vector(map(_encode_node, self._nodes[: last + 1]))
 
-    def copy(self) -> "Tree":
+    def copy(self) -> Tree:
         tree = Tree(self._nodes)
         tree._hashes = self._hashes.copy()
         return tree

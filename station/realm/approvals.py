@@ -3,8 +3,6 @@
 They are never stored. Only a hash of each nonce is, so that an approval is spent once.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta

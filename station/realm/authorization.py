@@ -5,8 +5,6 @@ and it is bound by all their constraints as well as its own. One grant that allo
 enough, unless a `deny` or `require_review` constraint of any matching grant forbids it.
 """
 
-from __future__ import annotations
-
 from station.realm import actions, approvals, constraints, standing
 from station.realm.constraints import Question
 from station.realm.kind import Attempt, Need

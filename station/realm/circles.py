@@ -5,14 +5,13 @@ membership on its own. Only someone who can see a Circle can manage it, so no gr
 control, opens one from outside.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType, field
 
 from station.realm import actions, authorization, encryption, lifecycle, membership, patch, standing
 from station.realm.kind import Attempt, Kind, Need, Write, anyone
+from station.realm.patch import Patch
 from station.realm.policies import HistoryChange, Title
 from station.realm.standing import CIRCLE, CIRCLE_MEMBER, circle_key
 from station.realm.visibility import Viewer
@@ -58,7 +57,7 @@ class Create(Closed, frozen=True):
 
 class Update(Closed, frozen=True):
     target_ref: schema.CircleId
-    patch: patch.Patch
+    patch: Patch
     expected_state_digest: schema.Digest | UnsetType = UNSET
 
 

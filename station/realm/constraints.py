@@ -3,8 +3,6 @@
 One that this Station doesn't know, in kind or in any member, may be granted and is never met.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta

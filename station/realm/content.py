@@ -1,7 +1,5 @@
 """What messages, Strands and records carry: content blocks."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType

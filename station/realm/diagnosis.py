@@ -1,7 +1,5 @@
 """Why an Event would be refused, as far as that needs no Realm, and what it should have been."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress

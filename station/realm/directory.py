@@ -1,7 +1,5 @@
 """What a principal is told of their Realms, of a Realm's Circles, and of someone's grants."""
 
-from __future__ import annotations
-
 from station.realm import authorization, grants, invites, lifecycle, policies, standing, visibility
 from station.realm.state import Row, State
 from station.realm.visibility import Viewer

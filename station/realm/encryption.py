@@ -4,8 +4,6 @@ A stream is plaintext until its `ak.mls.genesis`, and encrypted for good after i
 themselves are in `groups`.
 """
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from msgspec import Meta

@@ -4,11 +4,9 @@ Values of different types are never equal, nor less than one another: `true` is 
 is not above 1. Text compares by code point.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, UnsetType, field
 
@@ -16,7 +14,6 @@ from station.wire.canonical import Json, compact, dumps
 from station.wire.refusal import violation
 from station.wire.schema import Closed, form
 
-T = TypeVar("T")
 Test = Callable[[Any], bool]
 
 Path = Annotated[str, form("[^.]+(?:\\.[^.]+)*", "a path like fields.due", max_length=256)]
@@ -71,7 +68,7 @@ def compile_filter(node: Filter) -> Test:
     return lambda item: combine(test(item) for test in tests)
 
 
-def ordered(items: list[T], value_of: Callable[[T], Json], orders: Sequence[Order]) -> list[T]:
+def ordered[T](items: list[T], value_of: Callable[[T], Json], orders: Sequence[Order]) -> list[T]:
     """Sort by each Order in turn. Items that tie keep their places."""
     for order in reversed(orders):
         read = _reader(order.path)
@@ -101,7 +98,7 @@ def _reader(path: str) -> Callable[[Json], Any]:
         try:
             for name in names:
                 value = value[name]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return UNSET
         return value
 

@@ -1,7 +1,5 @@
 """Creating a Realm: the unit of Events that does it, and the genesis that opens the unit."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import field

@@ -4,8 +4,6 @@ Until the author is known to be inside the Event's stream, every refusal is the 
 that doesn't exist. A kind that is open to outsiders keeps that promise in its own `check`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from station.realm import authorization, history, lifecycle, standing

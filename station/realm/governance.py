@@ -1,7 +1,5 @@
 """The root controller's consent to a handoff. The two Stations' signatures do the rest."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from station.realm import standing

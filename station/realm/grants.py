@@ -1,7 +1,5 @@
 """Issuing, delegating, revoking and relinquishing grants."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType, field

@@ -4,8 +4,6 @@ The MLS bytes are verified before the writer, by `station.mls.submission`, whose
 here as the annex. What is left is whether the Event fits the Realm as it is now.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """Making room: settling and pruning a stream, and the Realm's standing policy for both."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType

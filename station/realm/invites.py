@@ -1,7 +1,5 @@
 """Invites. A principal has at most one live invite, which holds its slot until an Event ends it."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, UnsetType

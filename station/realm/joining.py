@@ -1,7 +1,5 @@
 """What stands between an outsider and a Realm: its join rule, its gates, and invitation links."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType

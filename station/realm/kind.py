@@ -6,11 +6,9 @@ never refuses, because mirrors and `verify` replay it alone, under other limits 
 Events missing. So it must allow for a row that an erased Event would have written being absent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,8 +17,6 @@ from station.registry import Settings
 from station.wire.canonical import Json, dumps
 from station.wire.event import Event
 from station.wire.schema import stream_ref
-
-P = TypeVar("P")
 
 
 class Need(Struct, frozen=True, gc=False):
@@ -116,7 +112,7 @@ def anyone(attempt: Attempt, payload: Any) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Kind(Generic[P]):
+class Kind[P]:
     """One row of the table of kinds."""
 
     name: str

@@ -1,7 +1,5 @@
 """The table of Event kinds, and the steps that use it: reading a payload, and applying."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from station.realm import (

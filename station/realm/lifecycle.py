@@ -1,7 +1,5 @@
 """The life of a Circle, Strand, record, Space or View: active, archived, and gone for good."""
 
-from __future__ import annotations
-
 from msgspec import UnsetType
 
 from station.registry import Limits

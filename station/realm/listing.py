@@ -5,8 +5,6 @@ return the rest of the work as a Search. That touches only rows, which never cha
 run on another thread while the Projection moves on.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from hashlib import sha256

@@ -1,7 +1,5 @@
 """Joining, knocking, leaving and bans."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import UNSET, UnsetType

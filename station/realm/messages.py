@@ -3,8 +3,6 @@
 Every row about a message settles at the position of its creation, so they all leave together.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType

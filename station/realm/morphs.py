@@ -1,7 +1,5 @@
 """Records, which the protocol calls Morphs, and the deletion of a record or a Strand."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType

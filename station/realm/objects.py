@@ -3,11 +3,9 @@
 An object's row is the object plus `id` and `state`, on the stream that it was created on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -16,6 +14,7 @@ from station.realm.content import Block, check_block
 from station.realm.encryption import EncryptedContent, check_content
 from station.realm.kind import ANY_STREAM, Attempt, Kind, Need, Write
 from station.realm.lifecycle import ACTIVE, TOMBSTONED
+from station.realm.patch import Patch
 from station.realm.state import Row
 from station.realm.visibility import Viewer
 from station.wire import schema
@@ -55,7 +54,7 @@ class Target(Closed, frozen=True):
 
 class Update(Closed, frozen=True):
     target_ref: ObjectId
-    patch: patch.Patch
+    patch: Patch
     expected_state_digest: schema.Digest | UnsetType = UNSET
 
 
@@ -127,11 +126,8 @@ def put_redaction(write: Write, target: str, settles: int) -> None:
     write.erases = target
 
 
-T = TypeVar("T", bound=Object)
-
-
 @dataclass(frozen=True)
-class Family(Generic[T]):
+class Family[T: Object]:
     """One sort of object, and the kinds that create, patch, archive and restore it."""
 
     noun: str

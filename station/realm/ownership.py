@@ -1,7 +1,5 @@
 """A Realm's life and its root: freezing, archiving and ending it, and passing on control."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import UNSET, UnsetType

@@ -5,8 +5,6 @@ write or drop a member, and `add` and `remove` treat a list as a set. No path ma
 another, so the order of a patch's members never matters.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from itertools import pairwise
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """A Realm's profile and policies. Each is one row, restated whole."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 

@@ -1,7 +1,5 @@
 """A Realm's whole state in memory: what snapshots and Views read, and what a replay builds."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter

@@ -4,8 +4,6 @@ The protocol's row only grows: each add and each remove is an element of it. A p
 it holds the outcome, which is who stands behind each key.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import UNSET, UnsetType

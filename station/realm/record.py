@@ -9,8 +9,6 @@ Nor is an annex. Whoever takes one trusts its sender for it (a mirror its peer, 
 the Station that sealed it), and here it is held only to its shape and to its Event.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Any, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
@@ -108,7 +106,7 @@ def signer_of(commit: Any) -> Governor:
     try:
         station = keys.core_of(commit["signature"]["verification_method"].partition("#")[0])
         return Governor(station, commit["governance_generation"], commit["authority_ref"])
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         raise Refusal(Code.SIGNATURE_INVALID, "the Commit does not name its signer") from None
 
 

@@ -4,8 +4,6 @@ A scope holds one row for each conflict domain. Rows and counts are both keyed b
 edge inside a Circle never shows in a conflict or a limit outside it.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, UnsetType
@@ -16,6 +14,7 @@ from station.realm.encryption import check_content
 from station.realm.kind import ANY_STREAM, Attempt, Kind, Need, Write
 from station.realm.lifecycle import ACTIVE, TOMBSTONED
 from station.realm.objects import Rank
+from station.realm.patch import Patch
 from station.realm.state import Row
 from station.wire import schema
 from station.wire.canonical import Json, without
@@ -79,7 +78,7 @@ class Change(Closed, frozen=True):
 
 
 class Update(Change, frozen=True):
-    patch: patch.Patch
+    patch: Patch
 
 
 class Tombstone(Change, frozen=True):

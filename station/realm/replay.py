@@ -4,8 +4,6 @@ A replay applies and never admits, so it proves who signed what and in which ord
 the governor was right to accept it.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 

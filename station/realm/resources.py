@@ -1,7 +1,5 @@
 """What a grant is over, and the Circle or Sidecar that it is hidden in as a result."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from station.realm import authorization, constraints

@@ -4,8 +4,6 @@ Its row is shown only to its controller, and only while they are in the Realm, s
 sees it in a state other than `active`.
 """
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType

@@ -8,8 +8,6 @@ others in `State.weight`, so its measure is the exact size of the whole document
 same at 8 MiB as at 8 KB.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from hashlib import sha256

@@ -5,8 +5,6 @@ a private row counts the descendants of each Space, level by level. The counts s
 of a scope: what a Circle keeps under a Realm's Space never shows in a refusal to an outsider.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest

@@ -3,8 +3,6 @@
 A principal has at most one account in a Realm, so rows about people are keyed by principal.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from station.realm.kind import Write

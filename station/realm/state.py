@@ -1,7 +1,5 @@
 """A Realm's current state: its streams and its rows, and drafts of changes to them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Strands: the threads that messages belong to."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType

@@ -1,7 +1,5 @@
 """Views: a query over a Realm's objects, and its stored definition. `listing` runs one."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType

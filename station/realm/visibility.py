@@ -1,16 +1,12 @@
 """Who may read what: streams, their floors, and the rows that concern a Circle or a Sidecar."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from station.realm import standing
 from station.realm.state import MESSAGE, Row, State
 from station.wire.ids import kind_of
 from station.wire.refusal import not_found
-
-T = TypeVar("T")
 
 
 class Floor(NamedTuple):
@@ -23,7 +19,7 @@ class Floor(NamedTuple):
 _START = Floor(0, "stream_start")
 
 
-class _Memo(dict[str, T]):
+class _Memo[T](dict[str, T]):
     def __init__(self, work_out: Callable[[str], T]) -> None:
         self._work_out = work_out
 

@@ -1,7 +1,5 @@
 """Where the Station of a data folder is listening, for its operator's commands to find it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 from filelock import FileLock, Timeout
+lazy from platformdirs import user_data_path
 
 from station.store.folder import LOCK
 
@@ -23,7 +22,6 @@ class Address(msgspec.Struct, frozen=True):
 
 
 def default_data_dir() -> Path:
-    from platformdirs import user_data_path
 
     return user_data_path("station", appauthor=False)
 
@@ -52,5 +50,5 @@ def find(folder: Path) -> Address | None:
             return None
     except Timeout:
         return address
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return None

@@ -1,7 +1,5 @@
 """What a retention policy needs to know of the log."""
 
-from __future__ import annotations
-
 from station.realm.history import POLICY
 from station.realm.messages import CREATE
 from station.store.log import Log

@@ -4,8 +4,6 @@ No file stays open between pieces, so slow transfers use up no descriptors, and 
 space returns at once.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 from hashlib import sha256

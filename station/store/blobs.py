@@ -5,8 +5,6 @@ it is deleted, or until the last of its uploader's Events that name it in that s
 Nobody else's Event keeps it or takes it away. A file with no upload left is garbage.
 """
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING, NamedTuple
 

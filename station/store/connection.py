@@ -1,16 +1,12 @@
 """An aiosqlite connection that runs a whole transaction in one hop to its thread."""
 
-from __future__ import annotations
-
 import asyncio
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiosqlite
-
-T = TypeVar("T")
 
 _STATEMENTS = 1024  # Prepared statements kept: each busy stream's table needs a few.
 
@@ -47,7 +43,7 @@ class Connection:
             await asyncio.wait([self._opening])
         await self._hop.close()
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def run[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work`, which issues its own BEGIN and COMMIT. Cancelling does not stop it."""
         assert self._native is not None
         results: list[T] = []

@@ -1,7 +1,5 @@
 """What keeps a Station that has gone back in time from signing a position twice."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from station.store.realms import Standing

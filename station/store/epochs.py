@@ -5,8 +5,6 @@ which the next Commit is checked against, and for those that welcomed someone, w
 newcomer needs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 

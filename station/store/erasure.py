@@ -3,8 +3,6 @@
 One transaction erases only so much. The rest waits in `erasing`, and `resume` goes on with it.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from station.realm.kinds import stub_of

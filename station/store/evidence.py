@@ -1,8 +1,6 @@
 """Signed things that contradict a Realm's log here: a rival to a Commit or a handoff that it
 holds, or one of this Station's own that it lacks."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 from station.wire.canonical import Json, dumps, loads

@@ -1,7 +1,5 @@
 """What SQLite's errors mean to a caller."""
 
-from __future__ import annotations
-
 import sqlite3
 
 from station.registry import Settings

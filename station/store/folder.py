@@ -1,7 +1,5 @@
 """The data folder's lock, key and high-water mark."""
 
-from __future__ import annotations
-
 import os
 import struct
 import sys
@@ -145,7 +143,7 @@ def sync_wal(folder: Path) -> None:
 def read_mark(folder: Path) -> Mark | None:
     try:
         return Mark(*_MARK.unpack((folder / MARK).read_bytes()))
-    except (FileNotFoundError, struct.error):
+    except FileNotFoundError, struct.error:
         return None
 
 
@@ -153,7 +151,7 @@ def last_backup(folder: Path) -> int | None:
     """When the last backup that succeeded began, in milliseconds."""
     try:
         return millis((folder / LAST_BACKUP).read_text("ascii").strip())
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return None
 
 

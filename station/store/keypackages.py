@@ -4,8 +4,6 @@ A claimed or revoked package keeps its row until it expires, so that a repeated 
 it back on offer. A claim's row lasts until an MLS Commit spends it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple

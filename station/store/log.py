@@ -1,7 +1,5 @@
 """Reading the log: by position in a stream, by Event ID, and in the order of committing."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ A delivery is stored in its wire form. Triggers keep each mailbox's counts, so t
 adding or removing mail can leave them wrong.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple

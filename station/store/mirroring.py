@@ -1,7 +1,5 @@
 """Whom this Station follows, who follows it, and which Realms it is handing over."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Reading a data folder from outside its Station, which may be running meanwhile."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sqlite3

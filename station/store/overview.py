@@ -1,7 +1,5 @@
 """What the operator's console shows of the database: sizes, counts and Realms' titles."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 
 from station.realm import snapshot

@@ -4,8 +4,6 @@ Registering at a gateway makes a target. A target that no route names is woken; 
 name is woken while any of them holds, and goes when the last of them ends.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 from station.store.mail import Address

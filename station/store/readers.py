@@ -1,20 +1,15 @@
 """The pool of read-only connections. They open when needed, and close when they sit idle."""
 
-from __future__ import annotations
-
 import asyncio
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from station.registry import KIB, Settings
 from station.store import faults
 from station.store.connection import Connection
 from station.store.log import Recent
 from station.store.realms import Tables
-
-T = TypeVar("T")
 
 
 class Readers:
@@ -31,7 +26,7 @@ class Readers:
         self._busy = self._waits = self._cancelled = 0
         self._closed = False
 
-    async def read(self, work: Callable[[Tables], T]) -> T:
+    async def read[T](self, work: Callable[[Tables], T]) -> T:
         """Run `work` on a reader's thread, in one transaction that ends when it returns."""
         try:
             async with asyncio.timeout(self._settings.performance.message_timeout_sec):
@@ -44,7 +39,7 @@ class Readers:
         except TimeoutError:
             raise faults.unavailable("the read passed its deadline", self._settings) from None
 
-    def _transact(self, db: sqlite3.Connection, work: Callable[[Tables], T]) -> T:
+    def _transact[T](self, db: sqlite3.Connection, work: Callable[[Tables], T]) -> T:
         tables = Tables(db, self._recent)
         db.execute("BEGIN")
         try:

@@ -1,7 +1,5 @@
 """Reading a Realm's current state from the tables, a row at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple

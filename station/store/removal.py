@@ -1,7 +1,5 @@
 """Deleting this Station's copy of a Realm that another governs."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from station.registry import MIB

@@ -1,7 +1,5 @@
 """Handing out a Realm's log as records, and appending records that were signed elsewhere."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from station.realm.kind import Write

@@ -1,7 +1,5 @@
 """The stored format: its tables, its version, and the steps from one version to the next."""
 
-from __future__ import annotations
-
 import sqlite3
 from pathlib import Path
 

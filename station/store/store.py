@@ -1,14 +1,12 @@
 """An open data folder: its lock and key, the writer, the readers, and their health."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from station.config import StartupError
 from station.registry import Settings
@@ -22,8 +20,6 @@ from station.store.writer import Durable, Job, Writer
 from station.wire.refusal import Refusal
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Locked(Exception):
@@ -84,7 +80,7 @@ class Store:
             self._probing.cancel()
         await self._closing.aclose()
 
-    async def read(self, work: Callable[[Tables], T]) -> T:
+    async def read[T](self, work: Callable[[Tables], T]) -> T:
         """Run `work` on a reader's thread, over one durable cut."""
         try:
             return await self.readers.read(work)

@@ -1,7 +1,5 @@
 """The writer's view of the database: cached Realms, and Commits gathered into few statements."""
 
-from __future__ import annotations
-
 import sqlite3
 import time
 from collections import OrderedDict, defaultdict

@@ -8,8 +8,6 @@ file. SQLite never reads a gap, so neither a reader nor a torn write can tell.
 The offsets are those of https://sqlite.org/fileformat2.html.
 """
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import struct

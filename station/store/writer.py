@@ -1,7 +1,5 @@
 """The one connection that writes: a batch of jobs in, one synced transaction out."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 import sqlite3

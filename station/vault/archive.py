@@ -1,7 +1,5 @@
 """One Realm in one file, which proves itself with no server. `frames` has the format."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
@@ -181,7 +179,7 @@ def _blame(audit: Audit, record: LogRecord, refusal: Refusal) -> Fault:
         stream = audit.state.stream(stream_id)
         if position == (stream.position + 1 if stream else 0):
             return audit.fault(refusal, stream_id, position)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         pass
     return audit.fault(f"the record after {audit.commits} good Commits: {refusal.detail}")
 

@@ -1,12 +1,9 @@
 """The proof of one Realm's log, wherever its records come from."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import rfc8785
 
@@ -21,14 +18,12 @@ from station.wire.keys import Key
 from station.wire.refusal import Refusal, violation
 from station.wire.schema import stream_of
 
-T = TypeVar("T")
-
 _WORKERS = 2  # Only signatures and hashes run beside the GIL, so more would just take turns.
 
 Checked = Examined | Refusal
 
 
-def examining(
+def examining[T](
     pages: Iterable[T], records_of: Callable[[T], Sequence[LogRecord]]
 ) -> Iterator[tuple[T, list[Checked]]]:
     """Each page with its records examined, a few pages ahead and on other threads.

@@ -1,7 +1,5 @@
 """A whole Station in one ZIP file, and back again. Its members are laid out as in a data folder."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import tempfile

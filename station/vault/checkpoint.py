@@ -1,10 +1,8 @@
 """A checkpoint: the Commit at the head of each of a Realm's streams, as its governor signed it."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct, to_builtins
 
@@ -16,9 +14,8 @@ from station.wire import schema
 from station.wire.canonical import Json
 from station.wire.commit import check_commit
 from station.wire.refusal import Refusal, violation
-
-if TYPE_CHECKING:
-    from station.client import Realm
+lazy from station.client import Realm
+lazy from station.client.scope import Scope
 
 
 class Checkpoint(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,8 +31,6 @@ class Checkpoint(Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     async def fetch(cls, realm: Realm) -> Self:
         """From a Station, for the streams that a member may read."""
-        from station.client.scope import Scope
-
         heads = []
         for stream_id in (await realm.snapshot()).heads:
             newest = Scope(realm, stream_id).history(reverse=True, limit=1)
@@ -55,7 +50,7 @@ class Checkpoint(Struct, frozen=True, forbid_unknown_fields=True):
             for commit in checkpoint.heads:
                 if check_commit(commit, signer_of(commit)).realm_id != checkpoint.realm_id:
                     raise violation("one of its Commits is another Realm's")
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise ValueError(f"{path} is not a checkpoint: it is not JSON") from None
         except Refusal as refusal:
             raise ValueError(f"{path} is not a valid checkpoint: {refusal.detail}") from None

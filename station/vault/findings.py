@@ -1,7 +1,5 @@
 """What a verification is asked for, and what it finds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -67,7 +65,7 @@ class Fault(Exception):
 
 
 Finding = Erased | Proved | Fault
-Findings = Generator[Finding, None, None]
+Findings = Generator[Finding]
 
 
 def proved(findings: Findings) -> list[Proved]:

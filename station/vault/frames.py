@@ -6,8 +6,6 @@ and the fields below. They come in this order:
     realm (handoff | record)* epoch* (upload piece*)* seal
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import BinaryIO, Self

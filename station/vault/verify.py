@@ -1,7 +1,5 @@
 """Verifying a data folder: each log, and then all that is stored beside it against the replay."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from hashlib import file_digest
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The authority bundle: the signed chain from a Realm's genesis to the Station that governs it."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from station.registry import Limits

@@ -1,7 +1,5 @@
 """Arkret's JSON profile: RFC 8785 with safe integers only, and text that is already NFC."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterator

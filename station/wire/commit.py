@@ -1,7 +1,5 @@
 """Commits, and the entries that pair them with their Events in a stream."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, UnsetType

@@ -1,7 +1,5 @@
 """Cursors: a place in a listing, sealed so that only the Station can read or make one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from nacl.exceptions import CryptoError
@@ -43,7 +41,7 @@ class Cursors:
             raise too_large("the cursor", "cursor_bytes", limits.cursor_bytes)
         try:
             content = self._box.decrypt(sealed, dumps(binding))
-        except (CryptoError, ValueError):  # PyNaCl raises the latter for one shorter than a tag.
+        except CryptoError, ValueError:  # PyNaCl raises the latter for one shorter than a tag.
             detail = "the cursor was not made by this Station for this caller and request"
             raise Refusal(Code.CURSOR_INTEGRITY_INVALID, detail) from None
         expires_at, place = cbor.loads(

@@ -4,8 +4,6 @@ A receiver takes the protocol's steps in order: `read_event` (size and shape), t
 own schema, `check_id`, then `check_proof`.
 """
 
-from __future__ import annotations
-
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 

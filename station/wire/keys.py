@@ -1,7 +1,5 @@
 """Ed25519 keys and their did:key names."""
 
-from __future__ import annotations
-
 import os
 from functools import lru_cache
 from hashlib import blake2b

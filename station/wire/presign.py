@@ -1,7 +1,5 @@
 """The token of a presigned Blob URL: a compact JWS by the Station's key."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from station.wire.canonical import dumps, loads

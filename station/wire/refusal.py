@@ -1,7 +1,5 @@
 """Why a request was not carried out: the protocol's codes, and the one map from them to HTTP."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 from typing import Any, Self
 

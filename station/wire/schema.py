@@ -3,18 +3,14 @@
 An optional member is declared `x: T | UnsetType = UNSET`: it may be left out, and never be null.
 """
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeForm
 
 import msgspec
 
 from station.wire.canonical import Json
 from station.wire.ids import kind_of
 from station.wire.refusal import violation
-
-T = TypeVar("T")
 
 _FORMS: dict[str, str] = {}
 _MISMATCH = re.compile(r"Expected `str` matching regex (.*?)(?= - at `|$)")
@@ -122,11 +118,7 @@ ActorId = AccountActor | ServiceActor
 StreamRef = RealmRef | CircleRef | SidecarRef
 
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
-
-
-def convert(value: Any, shape: TypeForm[T], where: str = "$") -> T:
+def convert[T](value: Any, shape: TypeForm[T], where: str = "$") -> T:
     """Check parsed JSON against a type. `where` is the value's own path, for the refusal."""
     try:
         result: T = msgspec.convert(value, shape)

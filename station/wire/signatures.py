@@ -1,7 +1,5 @@
 """Detached signatures over Commits, snapshots, assertions, handoffs and Welcomes."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from station.wire import keys

@@ -1,5 +1,7 @@
 """A Realm's creation, its policies, its life and its root."""
 
+from uuid import uuid7
+
 import pytest
 
 from station.client.roles import ROLES
@@ -7,8 +9,8 @@ from station.client.scope import EVENTS
 from station.realm.actions import covering
 from station.realm.kinds import KINDS
 from station.realm.patch import state_digest
-from station.wire.ids import content_id, uuid7
-from tests.access.helpers import NOW, failed, forbidden, hidden, key
+from station.wire.ids import content_id
+from tests.access.helpers import failed, forbidden, hidden, key
 from tests.support import collect, refused, texts
 
 
@@ -29,7 +31,7 @@ async def unit(client, realm):
 def bootstrap(events, idempotency_key=None):
     return {
         "unit_kind": "ordinary_realm_bootstrap",
-        "idempotency_key": idempotency_key or uuid7(NOW),
+        "idempotency_key": idempotency_key or str(uuid7()),
         "events": [{"event": event.json} for event in events],
     }
 

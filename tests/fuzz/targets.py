@@ -129,7 +129,7 @@ def _json_oracle(data):
     try:
         value = json.loads(data.decode(), object_pairs_hook=_object, **numbers)
         return [value] if depth_of(value) <= LIMITS.nesting_depth and _clean(value) else []
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []
 
 

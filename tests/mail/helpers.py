@@ -1,14 +1,15 @@
 import asyncio
+from uuid import uuid7
 
 from station.store import mail
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 from tests.support import collect
 
 DAY = 86_400_000
 
 
 def new_device():
-    return f"ak:device:{uuid7(0)}"
+    return f"ak:device:{uuid7()}"
 
 
 async def admitted(realm, client):
@@ -35,13 +36,13 @@ async def until(condition):
 def item(client, box, content=b"hello", **members):
     """A message as it goes on the wire."""
     address = {"principal_id": client.key.id, "device_id": box.device_id}
-    return {"message_id": uuid7(0), **address, "content_b64": b64(content), **members}
+    return {"message_id": str(uuid7()), **address, "content_b64": b64(content), **members}
 
 
 def welcome(realm, client, device_id, content=b"welcome"):
     """As much of a Welcome as a mailbox looks at. tests/mls sends real ones."""
     return {
-        "welcome_id": f"ak:mls_welcome_delivery:{uuid7(0)}",
+        "welcome_id": f"ak:mls_welcome_delivery:{uuid7()}",
         "realm_id": realm.id,
         "recipient_actor_id": client.actor,
         "recipient_endpoint": {"kind": "device", "device_id": device_id},

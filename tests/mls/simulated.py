@@ -4,6 +4,7 @@ The Station can't tell them from real ones, and a thousand take a fraction of a 
 """
 
 import os
+from uuid import uuid7
 
 from station.mls import credential, suite
 from station.mls.codec import opaque, parse, vector
@@ -12,7 +13,6 @@ from station.mls.messages import GroupContext, PublicMessage, parse_message
 from station.mls.nodes import GOVERNANCE_BINDING, KeyPackage, LeafNode, encode_extensions
 from station.mls.proposals import Add, Remove, read_proposal
 from station.mls.tree import Tree
-from station.wire.ids import uuid7
 from station.wire.keys import Key
 
 
@@ -50,7 +50,7 @@ def advance(group, commit):
 class Device:
     def __init__(self, owner=None, device_id=None):
         self.owner = owner or Key.generate()
-        self.id = device_id or f"ak:device:{uuid7(0)}"
+        self.id = device_id or f"ak:device:{uuid7()}"
         self.signer = Key.generate()
         self.identity = credential.identity(self.owner, self.id, self.signer.public)
         self.extension_types = GOVERNANCE_BINDING.to_bytes(2)

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import replace
+from uuid import uuid7
 
 import pytest
 
@@ -11,7 +12,7 @@ from station.client import Unreachable, Unverified
 from station.mls.submission import WELCOME_SIGNATURE
 from station.wire import signatures
 from station.wire.canonical import without
-from station.wire.ids import b64, uuid7
+from station.wire.ids import b64
 from tests.mls import simulated as sim
 from tests.support import refused
 
@@ -53,7 +54,7 @@ async def test_one_bad_welcome_leaves_nothing(party):
     good, head = prepared[0], await seat.scope.head()
     welcomes = good["welcomes"]
     changes = (
-        {"keypackage_claim_ref": f"ak:keypackage_claim:{uuid7(0)}"},
+        {"keypackage_claim_ref": f"ak:keypackage_claim:{uuid7()}"},
         {"keypackage_claim_ref": claims[0].id},
         {"keypackage_claim_ref": spare.id},
         {"recipient_actor_id": first.client.actor},
@@ -151,7 +152,7 @@ async def test_a_thousand_welcomes_land_whole_or_not_at_all(serve, make_party):
 
     with refused("limit_exceeded", limit="welcomes_per_submission"):
         await seat.mls.submit(good | {"welcomes": good["welcomes"] + good["welcomes"][:1]})
-    unclaimed = {"keypackage_claim_ref": f"ak:keypackage_claim:{uuid7(0)}"}
+    unclaimed = {"keypackage_claim_ref": f"ak:keypackage_claim:{uuid7()}"}
     with refused(FP, "welcome_invalid"):
         await seat.mls.submit(altered(good, party.owner.client.key, 999, **unclaimed))
     assert stored(served.data_dir) == before

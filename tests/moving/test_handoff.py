@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from uuid import uuid7
 
 import pytest
 
@@ -9,7 +10,6 @@ from station import Key, Refusal, Unreachable
 from station.api.routes.mirrors import MIRRORS
 from station.authority import cargo, feed, takeover
 from station.wire.bundle import CHANGE, OLD, sign_handoff
-from station.wire.ids import uuid7
 from tests.mls.party import Party, Person
 from tests.moving.sites import until
 from tests.support import collect, refused, texts
@@ -263,7 +263,7 @@ async def test_a_removed_realm_cannot_be_created_again(pair, notes, open_at):
     await old.ask("DELETE", MIRRORS, realm_id=notes.id)
     unit = {
         "unit_kind": "ordinary_realm_bootstrap",
-        "idempotency_key": uuid7(0),
+        "idempotency_key": str(uuid7()),
         "events": [{"event": entry.event} for entry in founding],
     }
     with refused(FP, "realm_removed"):

@@ -13,6 +13,7 @@ from station.api.problems import problem
 from station.wire import canonical
 from station.wire.refusal import Refusal
 from station.wire.schema import Closed
+lazy from station.api.openapi import document
 
 
 class Session(Closed, frozen=True):
@@ -59,8 +60,6 @@ async def describe(call: Call) -> Reply:
 
 async def openapi(call: Call) -> Reply:
     """These operations as an OpenAPI document."""
-    from station.api.openapi import document  # Most Stations are never asked.
-
     made = await asyncio.to_thread(document, tuple(call.door.operations))
     return Reply(canonical.dumps(made | {"servers": [{"url": call.base_url}]}))
 
