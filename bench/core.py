@@ -6,7 +6,7 @@ import statistics
 import time
 
 from bench import load
-from bench.harness import Server, server, text
+from bench.harness import CORES, GENERATOR_CORE, Server, against_floor, server, text
 from station import Client, Key
 
 SCAN = "/_arkret/self/streams/scan"
@@ -14,7 +14,7 @@ MIB = 1 << 20
 
 
 async def run(run):
-    for part in (start_up, writes, full_realm, scans, pipelined):
+    for part in (start_up, writes, second_core, full_realm, scans, pipelined):
         await part(run)
 
 
@@ -34,26 +34,41 @@ async def start_up(run):
 
 
 async def writes(run):
-    """In one Realm with the default policy, as a conversation would go."""
     for connections, target in ((1, 10), (10, None), (64, 33)):
-        with server() as served:
-            async with Client(served.url, Key.generate()) as client:
-                realm = await client.create_realm("Bench")
-                await load.drive(served.url, await load.messages(realm, run.size(1000)), 10)
-                cpu = served.cpu_seconds()
-                result = await load.commit_rate(run, served.url, realm, connections)
-                cpu = (served.cpu_seconds() - cpu) / result.statuses[200]
-                commits = await realm.head() + 1
-            note = (
-                f"{result.rate:,.0f}/s, p50 {result.percentile(50):.2f} ms, "
-                f"p99 {result.percentile(99):.2f} ms, {cpu * 1e6:.0f} µs of CPU each"
-            )
-            share = 100 * result.rate / run.floor
-            name = f"Commits/s, {connections} connection{'s' * (connections > 1)}"
-            run.report(name, share, "% floor", at_least=target, note=note)
-            served.stop()
-            beyond = served.disk_bytes() / commits - 1024
+        beyond = await conversation(run, connections, target)
     run.report("Disk for a Commit, beyond its text", beyond / 1000, "KB", under=3)
+
+
+async def conversation(run, connections, target, **options):
+    """In one Realm with the default policy. Returns a Commit's bytes on disk, beyond its text."""
+    total = load.Result()
+    with server(**options) as served:
+        async with Client(served.url, Key.generate()) as client:
+            realm = await client.create_realm("Bench")
+            await load.drive(served.url, await load.messages(realm, run.size(1000)), 10)
+
+            async def write():
+                result = await load.commit_rate(run, served.url, realm, connections)
+                total.latencies += result.latencies
+                return result.rate
+
+            cpu = served.cpu_seconds()
+            rate, share = await against_floor(write, run.rounds)
+            cpu = (served.cpu_seconds() - cpu) / len(total.latencies)
+            commits = await realm.head() + 1
+        note = (
+            f"{rate:,.0f}/s, p50 {total.percentile(50):.2f} ms, "
+            f"p99 {total.percentile(99):.2f} ms, {cpu * 1e6:.0f} µs of CPU each"
+        )
+        name = f"Commits/s, {connections} connection{'s' * (connections > 1)}"
+        name += ", two cores shared with the load" * ("cores" in options)
+        run.report(name, 100 * share, "% floor", at_least=target, note=note)
+        served.stop()
+        return served.disk_bytes() / commits - 1024
+
+
+async def second_core(run):
+    await conversation(run, 64, None, cores=CORES)
 
 
 async def full_realm(run):
@@ -98,13 +113,17 @@ async def scans(run):
 
 async def pipelined(run):
     """The client signs each Event and verifies each receipt, so its floor is the Station's."""
-    lines = [text() for _ in range(run.size(20_000))]
+    lines = [text() for _ in range(run.size(10_000))]
     with server() as served:
         async with Client(served.url, Key.generate()) as client:
             realm = await client.create_realm("Bench")
-            started = time.perf_counter()
-            async for _ in realm.send_many(lines):
-                pass
-            rate = len(lines) / (time.perf_counter() - started)
-    share = 100 * rate / run.floor
-    run.report("Python client, pipelined", share, "% floor", at_least=60, note=f"{rate:,.0f}/s")
+
+            async def send():
+                started = time.perf_counter()
+                async for _ in realm.send_many(lines):
+                    pass
+                return len(lines) / (time.perf_counter() - started)
+
+            rate, share = await against_floor(send, run.rounds, GENERATOR_CORE)
+    note = f"{rate:,.0f}/s"
+    run.report("Python client, pipelined", 100 * share, "% floor", at_least=60, note=note)

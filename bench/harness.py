@@ -31,15 +31,38 @@ def pin(*cores):
     os.sched_setaffinity(0, cores)
 
 
-def signature_costs():
+def signature_costs(batches=9):
     """Seconds for one PyNaCl verify, and for one sign."""
     key, message = SigningKey.generate(), os.urandom(400)
     signed = key.sign(message)
 
     def cost(work):
-        return statistics.median(timed(work, 200) for _ in range(9))
+        return statistics.median(timed(work, 100) for _ in range(batches))
 
     return cost(lambda: key.verify_key.verify(signed)), cost(lambda: key.sign(message))
+
+
+def floor_on(core):
+    """The signature floor at this moment. A shared machine's speed drifts within seconds."""
+    mine = os.sched_getaffinity(0)
+    pin(core)
+    try:
+        return 1 / sum(signature_costs(3))
+    finally:
+        pin(*mine)
+
+
+async def against_floor(work, rounds, core=SERVER_CORE):
+    """Call `await work()` for a rate, so many times. Returns the median rate, and its ratio.
+
+    The ratio is the median of each rate over the floor just before and after it.
+    """
+    floors, rates = [floor_on(core)], []
+    for _ in range(rounds):
+        rates.append(await work())
+        floors.append(floor_on(core))
+    ratios = [rate / statistics.mean(floors[n : n + 2]) for n, rate in enumerate(rates)]
+    return statistics.median(rates), statistics.median(ratios)
 
 
 def timed(work, times=1):
@@ -61,6 +84,7 @@ class Run:
     def __init__(self, *, quick, seconds):
         self.quick = quick
         self.seconds = seconds
+        self.rounds = 1 if quick else 3
         self.verify_cost, self.sign_cost = signature_costs()
         self.floor = 1 / (self.verify_cost + self.sign_cost)
         self.rows = []

@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import blake2b
 from hmac import compare_digest
 from typing import Annotated, Any, Literal
@@ -22,6 +23,7 @@ from station.wire.refusal import Code, Refusal
 from station.wire.schema import Nonce, convert
 
 PATH = "/_station/sessions"
+_REMEMBERED = 1024
 
 
 class _Jwk(Struct):
@@ -76,6 +78,7 @@ class Sessions:
         self._settings = settings
         self._mac = blake2b(key=secrets.token_bytes(), digest_size=16)
         self._started_at = time.monotonic()
+        self._opened = lru_cache(_REMEMBERED)(self._open)  # Only good tokens, as others raise.
         self._nonces = [_Nonce()]  # The one being handed out, then the one before it.
 
     def nonce(self) -> str:
@@ -118,16 +121,20 @@ class Sessions:
 
     def peer(self, authorization: str | None) -> str:
         """The DID core that an Authorization header speaks for."""
-        scheme, _, token = (authorization or "").partition(" ")
+        peer, expiry = self._opened(authorization or "")
+        if (time.monotonic() - self._started_at) * 1000 > expiry:
+            raise Refusal(Code.AUTH_EXPIRED, f"the session has ended: sign in again at POST {PATH}")
+        return peer
+
+    def _open(self, authorization: str) -> tuple[str, int]:
+        scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise _refused(f"send Authorization: Bearer <token>, with a token from POST {PATH}")
         claim, _, tag = token.rpartition(".")
         if not token.isascii() or not compare_digest(tag, self._tag(claim)):
             raise _refused(f"this token is not valid here: sign in again at POST {PATH}")
         name, _, expiry = claim.partition(".")
-        if (time.monotonic() - self._started_at) * 1000 > int(expiry):
-            raise Refusal(Code.AUTH_EXPIRED, f"the session has ended: sign in again at POST {PATH}")
-        return keys.CORE_PREFIX + name
+        return keys.CORE_PREFIX + name, int(expiry)
 
     def _tag(self, claim: str) -> str:
         mac = self._mac.copy()

@@ -216,7 +216,8 @@ def _drop(txn: Transaction, condition: str, *parameters: str | int) -> None:
 
 def _named(event: Event) -> list[str]:
     """In order, which makes thousands of them quick to insert."""
-    return sorted({ref.decode() for ref in _NAMED.findall(event.raw)})
+    found = _NAMED.findall(event.raw)
+    return sorted({ref.decode() for ref in found}) if found else found
 
 
 def _uses(event: Event, named: list[str]) -> tuple[str, str, str, str]:

@@ -20,6 +20,7 @@ _ASTRAL_LEADS = range(0xF0, 0xF5)
 _NEGATIVE_ZERO = re.compile(rb"-0(?![0-9])")
 _WHITESPACE = b" \t\r\n"
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_OPENING = _NOT_BRACKETS + b"]}"
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _SLICE = 1 << 18  # The pre-scan's step, so that other threads get their turn.
 _TEXT_SLICE = 1 << 14  # Likewise for checking normalisation, in characters.
@@ -91,7 +92,7 @@ def parse(data: bytes, limits: Limits) -> Any:
 
 def too_nested(data: bytes, depth: int) -> bool:
     """Whether JSON text nests deeper than `depth`, found without building anything."""
-    if data.count(b"{") + data.count(b"[") <= depth:
+    if len(data) <= _SLICE and len(data.translate(None, _NOT_OPENING)) <= depth:
         return False
     level = 0
     for part in _outside_strings(data):
