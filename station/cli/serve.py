@@ -1,11 +1,12 @@
 """`station serve`: run a Station as a process of its own."""
 
+import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-lazy from station import trust
 lazy from station.cli import process
 lazy from station.config import StartupError
 lazy from station.ephemeral import ANY_PORT, EphemeralStation
@@ -59,8 +60,7 @@ def serve(
     if seed is not None and not ephemeral:
         raise click.UsageError("--seed makes a key that anyone can know, so it needs --ephemeral")
 
-    trust.import_aiohttp()
-
+    _import_sparingly("aiohttp.web", "filelock")
     options: dict[str, Any] = {"listen": listen, "config": config, "preset": preset}
     station: Station
     if ephemeral:
@@ -72,3 +72,14 @@ def serve(
         process.run(station, as_json=as_json, exit_with_parent=exit_with_parent)
     except StartupError as error:
         raise click.ClickException(str(error)) from None
+
+
+def _import_sparingly(*packages: str) -> None:
+    """Load of these only what gets used: a Station has no need of most, and that saves 6 MB."""
+    mode = sys.get_lazy_imports()
+    sys.set_lazy_imports("all")
+    try:
+        for package in packages:
+            import_module(package)
+    finally:
+        sys.set_lazy_imports(mode)

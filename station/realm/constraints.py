@@ -9,8 +9,8 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
-import isodate
 from msgspec import UNSET, Meta, Struct, UnsetType
+lazy import isodate
 
 from station.realm.kind import Attempt, Need
 from station.realm.state import State

@@ -9,7 +9,7 @@ length first. So a scan that allocates nothing runs before it, and the writer or
 
 from typing import Any
 
-import cbor2
+lazy import cbor2
 
 from station.wire.refusal import Code, Refusal, violation
 

@@ -14,6 +14,7 @@ COMMAND = (sys.executable, "-m", "station")
 def environment(**extra):
     """This checkout on the path, and none of the developer's own settings."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("STATION_")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package starts from bytecode.
     return kept | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in extra.items()}
 
 
