@@ -81,6 +81,10 @@ def _header(num: int, realm_id: str, owner: str, standing: str, *governor: Any) 
     return Header(num, realm_id, owner, Standing(standing), Governor(*governor))
 
 
+def _footprint(row: Row | None) -> int:
+    return _OVERHEAD + (_PARSED * len(row.data) if row else 0)
+
+
 class StoredRealm(State):
     """Remembers the rows and streams that it has read, so the writer keeps these as its cache."""
 
@@ -88,7 +92,7 @@ class StoredRealm(State):
         self.tables = tables
         self.header = header
         self.realm_id = header.id
-        self.footprint = _OVERHEAD  # An estimate of the memory held, which only grows.
+        self.footprint = _OVERHEAD  # An estimate of the memory held.
         self.numbers: dict[str, int] = {}  # Of the table of each stream that has been read.
         self._rows: dict[RowId, Row | None] = {}
         self._streams: dict[str, Stream] = {}
@@ -109,7 +113,9 @@ class StoredRealm(State):
         except KeyError:
             pass
         sql = _ROWS + " AND kind = ? AND key = ?"
-        found = self.tables.query(sql, (self.header.num, kind, key)).fetchone()
+        # Every row that the writer still buffers is remembered here, unless it is a message's.
+        query = self.tables.query if kind == MESSAGE else self.tables.db.execute
+        found = query(sql, (self.header.num, kind, key)).fetchone()
         row = Row(*found) if found else None
         if kind == MESSAGE:
             return row or self._message(key)
@@ -168,8 +174,10 @@ class StoredRealm(State):
         return Projection(self.realm_id, streams, [*rows, *self._messages(streams)])
 
     def keep_row(self, kind: str, key: str, row: Row | None) -> None:
+        if (kind, key) in self._rows:
+            self.footprint -= _footprint(self._rows[kind, key])
         self._rows[kind, key] = row
-        self.footprint += _OVERHEAD + (_PARSED * len(row.data) if row else 0)
+        self.footprint += _footprint(row)
 
     def keep_stream(self, stream: Stream) -> None:
         if stream.id not in self._streams:
@@ -178,8 +186,9 @@ class StoredRealm(State):
 
     def drop_settled(self, stream: Stream) -> None:
         for name, row in self._rows.items():
-            if row and row.stream == stream.id and row.settles is not None:
-                self._rows[name] = row if row.settles >= stream.settled else None
+            gone = row and row.settles is not None and row.settles < stream.settled
+            if row and gone and row.stream == stream.id:
+                self.keep_row(*name, None)
 
     def _read_streams(self, condition: str, *parameters: str) -> None:
         sql = f"SELECT num, {STREAM_COLUMNS} FROM streams WHERE realm = ? {condition}"
