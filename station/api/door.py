@@ -32,6 +32,7 @@ from station.api.operation import JSON_TYPE, Answer, Operation, Reply, Stream
 from station.api.problems import problem
 from station.api.router import Router, parse_query
 from station.api.sessions import Sessions
+from station.api.whole import Whole
 from station.config import split_address
 from station.registry import Settings, defaults
 from station.wire import canonical
@@ -278,7 +279,7 @@ class Door:
             headers.update(cors.allow(call.request, origins))
         return headers
 
-    def _response(self, call: Call, answer: bytes | Reply | None) -> web.Response:
+    def _response(self, call: Call, answer: bytes | Reply | None) -> web.StreamResponse:
         if isinstance(answer, bytes):
             body, status, headers = answer, 200, self._headers(call, 200, JSON_TYPE)
         else:
@@ -286,6 +287,8 @@ class Door:
             body, status = reply.body, reply.status
             headers = {**self._headers(call, status, reply.content_type), **reply.headers}
         call.connection.sent += len(body)
+        if isinstance(answer, bytes) and not self.closing and Whole.suits(call.request):
+            return Whole(body, headers)
         response = web.Response(body=body, status=status, headers=headers)
         if self.closing:
             response.force_close()
