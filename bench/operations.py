@@ -132,7 +132,7 @@ def cases(w):
         "earlier_snapshot": (MORE, earlier),
         "rows": (SAME, lambda: realm.members.get(me)),
         "rows of all members": (MORE, realm.members.all),
-        "usage": (SAME, realm.usage),
+        "usage": (MORE, realm.usage),  # It counts each row that the caller can see.
         "bundle": (SAME, realm.verifier.refresh),
         "list_realms": (MORE, client.realms),
         "list_circles": (MORE, realm.circles.all),

@@ -8,6 +8,7 @@ from bench import load
 from bench.core import MIB, SCAN
 from bench.harness import server
 from station import Client, Key
+from station.registry import defaults
 from tests.support import disk
 
 PRESET = ("--preset", "small")
@@ -63,6 +64,8 @@ def files(served):
 async def idle(run):
     """With a retention policy and a mailbox, and sweeps made frequent enough to be seen."""
     seconds = 2 if run.quick else 20
+    # So long after its last write, a Station takes one checkpoint and then rests.
+    rest = 0 if run.quick else defaults().performance.message_timeout_sec + 2
     for name, sweep in (("Idle", "5m"), ("Idle, with a sweep every second", "1s")):
         with server(*PRESET, config=f'[storage]\nsweep_interval = "{sweep}"') as served:
             async with Client(served.url, Key.generate()) as client:
@@ -70,7 +73,7 @@ async def idle(run):
                 await realm.set_retention(max_age_seconds=86400, max_messages=100)
                 await realm.send("hello")
                 await client.mail.send(client.key.id, (await client.mail.open()).device_id, "hello")
-            await asyncio.sleep(seconds / 4)
+            await asyncio.sleep(rest)
             (written, switches), before = activity(served), files(served)
             await asyncio.sleep(seconds)
             (written_now, switches_now), changed = activity(served), files(served) - before

@@ -15,7 +15,7 @@ from station.wire.event import check_id, check_proof, read_event
 from station.wire.ids import digest
 from station.wire.refusal import Refusal, denied
 
-_TURN_SECONDS = 0.03  # Of the writer's CPU, after which a pipeline lets other writes go first.
+_TURN_SECONDS = 0.02  # Of the writer's CPU, after which a pipeline lets other writes go first.
 
 
 def _proved(candidate: Candidate, peer: str) -> Candidate:

@@ -1,4 +1,4 @@
-"""What a Station does only when the process is its own: loop, collector, signals and logging."""
+"""What a Station does only when the process is its own: loop, collector, GIL, signals and logs."""
 
 import asyncio
 import gc
@@ -23,12 +23,15 @@ log = logging.getLogger("station")
 
 # A request makes hundreds of objects and almost no cycles, so frequent collections find nothing.
 _GC_THRESHOLDS = (20_000, 10, 50)
+# A write lets go of the GIL dozens of times, and each time waits this long for a busy thread.
+_SWITCH_SECONDS = 0.001
 
 
 def run(station: Station, *, as_json: bool, exit_with_parent: bool) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(station.load_settings().server.log_level.upper())
     descriptors.raise_limit()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with asyncio.Runner(loop_factory=_loop_factory()) as runner:
         runner.run(_serve(station, as_json, exit_with_parent))
 

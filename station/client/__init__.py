@@ -1,11 +1,11 @@
 """The Python client. Whatever it returns as committed, it has verified."""
 
-from station.client import keyfile
-from station.client.blobs import Blob
-from station.client.blocking import BlockingClient, Closed
-from station.client.circles import Circle
-from station.client.client import Client
-from station.client.errors import (
+lazy from station.client import keyfile
+lazy from station.client.blobs import Blob
+lazy from station.client.blocking import BlockingClient, Closed
+lazy from station.client.circles import Circle
+lazy from station.client.client import Client
+lazy from station.client.errors import (
     Forked,
     Incomplete,
     RolledBack,
@@ -13,14 +13,14 @@ from station.client.errors import (
     Unverified,
     WrongStation,
 )
-from station.client.grants import constraint
-from station.client.links import Link
-from station.client.mail import Delivery, Letter, Mailbox
-from station.client.objects import Item, Page
-from station.client.outbox import Outbox
-from station.client.realm import Realm
-from station.client.results import Entry, Receipt, Row, Snapshot
-from station.client.scope import Scope
+lazy from station.client.grants import constraint
+lazy from station.client.links import Link
+lazy from station.client.mail import Delivery, Letter, Mailbox
+lazy from station.client.objects import Item, Page
+lazy from station.client.outbox import Outbox
+lazy from station.client.realm import Realm
+lazy from station.client.results import Entry, Receipt, Row, Snapshot
+lazy from station.client.scope import Scope
 
 __all__ = [
     "Blob",

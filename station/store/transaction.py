@@ -25,7 +25,7 @@ from station.wire.refusal import Code, Refusal
 _JOURNAL_ROWS = 8192  # Filed when it holds this many.
 _ROWS_PER_STATEMENT = 64
 _SPARE_TABLES = range(8, 512)  # A quarter as many as are in use, within this range.
-_DDL_SECONDS = 0.03  # A table takes longer to create the more there are.
+_DDL_SECONDS = 0.015  # A table takes longer to create the more there are.
 _SET_STREAM = ", ".join(f"{name} = ?" for name in Stream.__struct_fields__[1:])
 
 
