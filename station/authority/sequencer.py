@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 _BATCH_EVENTS = 512  # Bounds how long a write can wait behind one transaction.
+_GATHERING_TURNS = 8  # Of the event loop: enough to send an answer and check the next request.
 
 
 class _Waiting(NamedTuple):
@@ -85,6 +86,8 @@ class Sequencer:
                 committed = await self._commit(self._take())
                 if committed and writer.txn.short_of_tables:
                     await self._provision()
+                if self._queue and writer.disk_bound:
+                    await self._gather()
             elif writer.unscrubbed or self._rest_due:
                 more = await self._store.tidy(resting=self._rest_due)
                 self._rest_due &= more
@@ -93,6 +96,14 @@ class Sequencer:
             else:
                 self._wake = self._loop.create_future()
                 await self._wake
+
+    async def _gather(self) -> None:
+        """Let writers who have just been answered come back, so that they share the next sync.
+
+        Otherwise they split into two groups, each waiting out the other's sync as well as its own.
+        """
+        for _ in range(_GATHERING_TURNS):
+            await asyncio.sleep(0)
 
     async def _pause(self, seconds: float) -> None:
         if not self._queue and not self._closed:

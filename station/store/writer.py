@@ -53,6 +53,7 @@ class Writer:
         self._impatient_until = 0.0
         self.unscrubbed = self._wal.size > 0  # The WAL may still hold erased content.
         self.database_bytes = 0
+        self.disk_bound = False  # The last transaction took longer to sync than to work out.
         self.other_bytes: Callable[[], int] = int  # What the folder holds outside the database.
         self._prepare()
         self.txn = Transaction(db, recent, settings)
@@ -112,7 +113,7 @@ class Writer:
         A job that raises leaves no trace. If it had already written, the transaction starts
         again without it, so a job must be safe to run twice, and should check before it writes.
         """
-        txn = self.txn
+        txn, started = self.txn, time.perf_counter()
         failed: dict[int, Exception] = {}
         while True:
             self._db.execute("BEGIN IMMEDIATE")
@@ -126,7 +127,9 @@ class Writer:
                     if txn.altered:
                         continuity.count_change(txn)
                     txn.finish()
+                    worked = time.perf_counter()
                     self._db.execute("COMMIT")
+                    self.disk_bound = time.perf_counter() - worked > worked - started
                     self._stale = False
                     break
             finally:
