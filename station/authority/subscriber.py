@@ -9,7 +9,6 @@ import asyncio
 import heapq
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -115,9 +114,15 @@ class Subscriber:
                     self._beat_due = False
                     yield HEARTBEAT
                 elif self._behind or self._queue:
-                    async with aclosing(self._advance()) as pieces:
-                        async for piece in pieces:
-                            yield piece
+                    if frames := await self._advance():
+                        try:
+                            for start in range(0, len(frames), _CHUNK_BYTES):
+                                yield frames[start : start + _CHUNK_BYTES]
+                        finally:
+                            self._hub.release(self.selector.peer, len(frames))
+                        self._sending, frames = False, b""  # Nothing large is kept while idle.
+                        if self._queue:
+                            await asyncio.sleep(0)
                 else:
                     self._wake = self._loop.create_future()
                     await self._wake
@@ -130,24 +135,19 @@ class Subscriber:
             self._timer.cancel()
             self._hub.leave(self)
 
-    async def _advance(self) -> AsyncGenerator[bytes]:
-        """The next frames, in pieces, so that nothing large is kept once they have gone."""
-        peer, sent, live = self.selector.peer, self._seq, not self._behind
+    async def _advance(self) -> bytes:
+        """The next frames, if any. They count against the key's buffer until they are released."""
+        sent, live = self._seq, not self._behind
         frames = self._take() if live else await self._read_log()
         if not frames:
             if live and self._queue:
                 await self._ask(self._queue[0].scope)
-        elif self._hub.is_congested(peer):
-            self._seq, self._dropped = sent, True
+        elif self._hub.hold(self.selector.peer, len(frames)):
+            self._sending = live
+            return frames
         else:
-            with self._hub.sending(peer, len(frames)):
-                self._sending = live
-                for start in range(0, len(frames), _CHUNK_BYTES):
-                    yield frames[start : start + _CHUNK_BYTES]
-                self._sending = False
-            del frames
-            if self._queue:
-                await asyncio.sleep(0)
+            self._seq, self._dropped = sent, True
+        return b""
 
     def _drop(self) -> bytes:
         self._hub.dropped += 1

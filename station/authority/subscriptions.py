@@ -1,9 +1,8 @@
 """Telling subscribers of each durable transaction."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -39,7 +38,8 @@ class Subscriptions:
         self.reading = asyncio.Semaphore(_READING_AT_ONCE)
         self.count = self.dropped = 0
         self._by_realm: dict[str, set[Subscriber]] = {}
-        self._unsent: Counter[str] = Counter()  # Bytes of frames, by key.
+        self._unsent: dict[str, int] = {}  # Bytes of frames, by key.
+        self._most_unsent = core.settings.subscriptions.peer_buffer_mb * MIB
         self._asking: tuple[set[_Question], asyncio.Task[dict[_Question, Answer]]] | None = None
         core.sequencer.listeners.append(self._hear)
         core.gauges.append(
@@ -81,19 +81,16 @@ class Subscriptions:
             if not self._by_realm[realm_id]:
                 del self._by_realm[realm_id]
 
-    def is_congested(self, peer: str) -> bool:
-        """Whether a key's sockets have left too much untaken for it to be framed any more."""
-        return self._unsent[peer] > self.core.settings.subscriptions.peer_buffer_mb * MIB
+    def hold(self, peer: str, size: int) -> bool:
+        """Count frames as unsent, unless the key's sockets have left too much untaken already."""
+        unsent = self._unsent.get(peer, 0)
+        if fits := unsent <= self._most_unsent:
+            self._unsent[peer] = unsent + size
+        return fits
 
-    @contextmanager
-    def sending(self, peer: str, size: int) -> Iterator[None]:
-        self._unsent[peer] += size
-        try:
-            yield
-        finally:
-            self._unsent[peer] -= size
-            if not self._unsent[peer]:
-                del self._unsent[peer]
+    def release(self, peer: str, size: int) -> None:
+        if unsent := self._unsent.pop(peer) - size:
+            self._unsent[peer] = unsent
 
     async def ask(self, peer: str, scope: Scope) -> Answer:
         """A new stream makes all of a Realm's subscribers ask at once, so one read serves them."""
