@@ -134,3 +134,14 @@ async def test_strands_take_the_same_patches(scope):
         await scope.strands.patch(strand, {"metadata.title": {"$op": "unset"}})
     current = await scope.strands.get(strand)
     assert (current.title, current.fields) == ("Plan B", {"stage": 2})
+
+
+async def test_updating_a_record_does_not_push_its_realm_out_of_the_cache(station, realm):
+    task, footprints = await realm.records.create("task", {"count": 0}), set()
+    for count in range(1, 10):
+        await realm.records.update(task, {"count": count})
+        if await realm.head() >= 10:  # From here on, positions keep their width.
+            footprints.add(
+                await station.authority.core.write(lambda t: t.realm(realm.id).footprint)
+            )
+    assert len(footprints) == 1
