@@ -119,21 +119,14 @@ def sign(key: Key, cut: Cut, now: int) -> tuple[str, list[bytes]]:
 
 
 def reframe(draft: Draft) -> None:
-    """Weigh again the head and the floor of each stream that the Draft has touched."""
+    """Encode again the head and the floor of each stream that the Draft has touched."""
+    realm_id = draft.realm_id
     for stream in draft.moved.values():
         if stream.position >= 0:
-            numbers = f"{stream.position}{widest_floor(stream)}"
-            size = _frame_bytes(draft.realm_id, stream.id) + len(numbers)
+            floor = _floor(realm_id, stream.id, widest_floor(stream))
+            size = len(dumps(head(realm_id, stream))) + len(dumps(floor)) + len(b",,")
             draft.weight += size - stream.frame_bytes
             stream.frame_bytes = size
-
-
-@lru_cache(maxsize=4096)
-def _frame_bytes(realm_id: str, stream_id: str) -> int:
-    """Of a head, a floor and their commas, less the two positions. Commit IDs have one length."""
-    stream = Stream(stream_id, 0, ids.content_id("realm_commit", b""))
-    encoded = dumps(head(realm_id, stream)) + dumps(_floor(realm_id, stream_id, 0))
-    return len(encoded) + len(",,") - len("00")
 
 
 def measure(state: State, generation: int, station_id: str) -> int:

@@ -216,8 +216,7 @@ def _drop(txn: Transaction, condition: str, *parameters: str | int) -> None:
 
 def _named(event: Event) -> list[str]:
     """In order, which makes thousands of them quick to insert."""
-    found = _NAMED.findall(event.raw)
-    return sorted({ref.decode() for ref in found}) if found else found
+    return sorted({ref.decode() for ref in _NAMED.findall(event.raw)})
 
 
 def _uses(event: Event, named: list[str]) -> tuple[str, str, str, str]:

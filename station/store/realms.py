@@ -186,8 +186,9 @@ class StoredRealm(State):
 
     def drop_settled(self, stream: Stream) -> None:
         for name, row in self._rows.items():
-            gone = row and row.settles is not None and row.settles < stream.settled
-            if row and gone and row.stream == stream.id:
+            if row is None or row.stream != stream.id or row.settles is None:
+                continue
+            if row.settles < stream.settled:
                 self.keep_row(*name, None)
 
     def _read_streams(self, condition: str, *parameters: str) -> None:
